@@ -1,0 +1,67 @@
+"""Agents that live in SQL tables, with turns that are transactions."""
+
+from pixagent.agent import Agent
+from pixagent.conversation import Conversation
+from pixagent.errors import (
+    ApprovalRequired,
+    BudgetExceeded,
+    ConversationBusy,
+    InvalidInput,
+    InvalidOutput,
+    LeaseLost,
+    MaxHandoffsExceeded,
+    MaxStepsExceeded,
+    NotFound,
+    PixagentError,
+    ProviderError,
+    SchemaConflict,
+    StoreError,
+    ToolError,
+    TurnFailed,
+    WrongUser,
+)
+from pixagent.events import Event, Plan, RunResult, StepResult
+from pixagent.messages import Media, ToolCall, Usage
+from pixagent.models import MockModel, Model, Price
+from pixagent.runtime.hooks import AgentHooks, StepContext
+from pixagent.store.read import get_table, sql
+from pixagent.tools.context import ToolContext
+from pixagent.tools.tool import Tool, tool
+
+__all__ = [
+    "Agent",
+    "AgentHooks",
+    "ApprovalRequired",
+    "BudgetExceeded",
+    "Conversation",
+    "ConversationBusy",
+    "Event",
+    "InvalidInput",
+    "InvalidOutput",
+    "LeaseLost",
+    "MaxHandoffsExceeded",
+    "MaxStepsExceeded",
+    "Media",
+    "MockModel",
+    "Model",
+    "NotFound",
+    "PixagentError",
+    "Plan",
+    "Price",
+    "ProviderError",
+    "RunResult",
+    "SchemaConflict",
+    "StepContext",
+    "StepResult",
+    "StoreError",
+    "Tool",
+    "ToolCall",
+    "ToolContext",
+    "ToolError",
+    "TurnFailed",
+    "Usage",
+    "WrongUser",
+    "get_table",
+    "sql",
+    "tool",
+]

@@ -1,0 +1,111 @@
+"""`pixagent demo`: a short conversation through the real engine, and the rows it leaves."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from pixagent.agent import Agent
+from pixagent.cli.terminal import cell, table
+from pixagent.errors import TurnFailed
+from pixagent.events import StepResult
+from pixagent.messages import Request, ToolCall
+from pixagent.models import MockModel
+from pixagent.runtime.hooks import AgentHooks, StepContext
+from pixagent.store.read import get_table, sql
+
+NAME = "support_demo"
+QUERY = (
+    f"SELECT status, count(*) AS turns, sum(output_tokens) AS output_tokens FROM {NAME}_agent GROUP BY status"
+)
+_DOOMED = "Please call me Grace from now on."
+
+
+def order_status(order_id: str) -> dict[str, str]:
+    """Look up where an order is."""
+    return {"order_id": order_id, "status": "shipped"}
+
+
+class _Outage(AgentHooks):
+    """Fails one turn after the model has replied, to show the rollback."""
+
+    def after_step(self, context: StepContext, result: StepResult) -> None:
+        if context.task_input == _DOOMED:
+            raise ConnectionError("a staged outage")
+
+
+def _recall_name(request: Request) -> str:
+    said = " ".join(message.text for message in request.messages)
+    return f"Your name is {next((name for name in ('Grace', 'Ada') if name in said), 'unknown to me')}."
+
+
+def _script() -> MockModel:
+    lookup = ToolCall("order_status", {"order_id": "A-1"})
+    return MockModel(
+        ["Hello, Ada! How can I help?", lookup, "Order A-1 has shipped.", "Of course, Grace.", _recall_name]
+    )
+
+
+def demo(
+    model: Annotated[str | None, typer.Option(help="A real model, such as openai/gpt-6-luna.")] = None,
+    db: Annotated[
+        str | None, typer.Option(help="Keep the tables here, in place of a temporary file.")
+    ] = None,
+) -> None:
+    """Hold a short conversation, fail one turn, reopen the agent by name, and show its tables."""
+    with ExitStack() as stack:
+        db = db or str(Path(stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True)), "demo.db"))
+        _show(Console(highlight=False, markup=False), model, db)
+
+
+def _show(console: Console, model_name: str | None, db: str) -> None:
+    def say(call: Callable[[str], str], message: str) -> None:
+        console.print(Text.assemble(("you    ", "cyan"), message))
+        console.print(Text.assemble(("agent  ", "green"), cell(call(message))))
+
+    def heading(text: str) -> None:
+        console.print(f"\n{text}", style="bold")
+
+    model = model_name or _script()
+    console.print(
+        f"Model: {model_name}"
+        if model_name
+        else "Model: MockModel, with scripted replies. Pass --model for a real one."
+    )
+    agent = Agent(
+        NAME,
+        "You help customers. Be brief.",
+        model,
+        tools=[order_status],
+        hooks=_Outage(),
+        db=db,
+        evolve=True,
+    )
+
+    heading("A conversation with a tool")
+    say(agent.chat, "Hello, my name is Ada.")
+    say(agent.tool_call, "Where is order A-1?")
+
+    heading("A turn that fails is rolled back")
+    try:
+        say(agent.chat, _DOOMED)
+    except TurnFailed as error:
+        console.print(Text.assemble(("error  ", "red"), cell(error)))
+
+    heading("The agent, opened again by name")
+    say(Agent.load(NAME, db=db, model=model).chat, "What is my name?")
+
+    for kind, columns in (
+        ("memory", ("seq", "role", "content")),
+        ("agent", ("status", "user_message", "agent_response")),
+        ("tools", ("tool_name", "arguments", "tool_output", "status")),
+    ):
+        heading(f"{NAME}_{kind}")
+        console.print(table(get_table(f"{NAME}.{kind}", db).select(*columns).collect()))
+    heading(QUERY)
+    console.print(table(sql(QUERY, db=db)))

@@ -1,0 +1,140 @@
+"""One thread of an agent."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self, TypeVar
+
+from pixagent.calls import Calls
+from pixagent.errors import InvalidInput
+from pixagent.media import Attachment
+from pixagent.messages import Message
+from pixagent.runtime import drivers
+from pixagent.runtime.definition import Definition
+from pixagent.runtime.job import Job, Mode, Said, job_for, message_from, new_id
+from pixagent.runtime.queueing import at_head_of_queue
+from pixagent.store import conversations, erasure, leases, views
+from pixagent.store.conversations import Exchange
+from pixagent.store.erasure import Erased
+from pixagent.store.holders import Lease
+from pixagent.store.leases import Address
+from pixagent.store.read import table_of
+from pixagent.store.rows import Rows
+from pixagent.store.transaction import Row, Transaction
+from pixagent.values import checked_id, checked_text, jsonable
+
+T = TypeVar("T")
+
+
+class Conversation(Calls):
+    """A thread's name and owner, with the agent's calls bound to them. It holds no other state.
+
+    Adding to a thread takes its owner's `user_id`. Reading and managing it also work with none.
+    """
+
+    def __init__(self, definition: Definition, conversation_id: str, user_id: str | None) -> None:
+        self._definition = definition
+        self._database = definition.database
+        self.id = checked_id("conversation_id", conversation_id)
+        self.user_id = None if user_id is None else checked_id("user_id", user_id)
+
+    def messages(self) -> Rows:
+        """The thread's rows in the memory view, oldest first."""
+        self._database.read(self._existing)
+        memory = table_of(self._database, self._definition.name, views.KINDS["memory"])
+        return memory.where(memory.conversation_id == self.id).collect()
+
+    def append(self, messages: Iterable[Said]) -> list[str]:
+        """Add history from elsewhere, all or none, and give its turn ids. No model is called.
+
+        A user message and the answer after it make one turn; any other message is a turn by itself.
+        """
+        if isinstance(messages, Mapping | str | Message):
+            raise InvalidInput("append takes a list of messages. Write append([...]), even for one.")
+        exchanges = _exchanges(map(message_from, messages))
+        if exchanges:
+            self._between_turns(
+                self.user_id, lambda tx, row: conversations.append(tx, self._address, row, exchanges)
+            )
+        return [exchange.turn_id for exchange in exchanges]
+
+    def fork(self, at: str | None = None, conversation_id: str | None = None) -> "Conversation":
+        """A new thread that shares this one's past up to and including the turn `at`, or all of it."""
+        fork = Conversation(self._definition, conversation_id or f"fork-{new_id()}", self.user_id)
+        self._database.write(
+            lambda tx: conversations.fork(tx, self._address, at, fork.id, bool(conversation_id))
+        )
+        return fork
+
+    def rewind(self, to: str | None) -> None:
+        """Make the turn `to` the thread's last, or with None empty it. Later turns leave memory but stay
+        in the turn log, and rewinding to one of them brings it back."""
+        owner = self._database.read(lambda tx: conversations.require(tx, self._address)).user_id
+        self._between_turns(owner, lambda tx, row: conversations.rewind(tx, row, to))
+
+    def tree(self) -> Rows:
+        """Every completed turn of this thread and of those it shares a past with, rewound ones too.
+
+        `previous_turn_id` links them, and `in_memory` marks this thread's present path.
+        """
+        found = self._database.read(lambda tx: conversations.tree(tx, self._address))
+        return Rows(
+            conversations.TREE_COLUMNS, [row._replace(in_memory=bool(row.in_memory)) for row in found]
+        )
+
+    def update(self, **labels: Any) -> Self:
+        """Set the thread's `title`, `metadata` or `system_prompt`; None removes one.
+
+        Its system prompt replaces the agent's, and a call's own replaces both.
+        """
+        if unknown := labels.keys() - {"title", "metadata", "system_prompt"}:
+            raise TypeError(f"update() takes title, metadata and system_prompt, not {min(unknown)!r}.")
+        changes = {
+            name.removeprefix("system_"): jsonable(value)
+            if name == "metadata" or value is None
+            else checked_text(name, value)
+            for name, value in labels.items()
+        }
+        if changes:
+            self._database.write(lambda tx: conversations.label(tx, self._address, changes))
+        return self
+
+    def delete(self) -> Erased:
+        """Delete the thread with its logs, attachments and sub-agents' turns. Its forks stay whole."""
+        return self._database.write(lambda tx: erasure.erase(tx, [row.id for row in self._existing(tx)]))
+
+    def __repr__(self) -> str:
+        return f"Conversation({self.id!r}, agent={self._definition.name!r}, user_id={self.user_id!r})"
+
+    @property
+    def _address(self) -> Address:
+        return Address(*self._definition.registration, self.id, self.user_id)
+
+    def _job(
+        self, mode: Mode, message: str, options: Mapping[str, Any], image: Attachment | None = None
+    ) -> Job:
+        bound = {"conversation_id": self.id, "user_id": self.user_id or options.get("user_id")}
+        if any(options.get(name) not in (None, value) for name, value in bound.items()):
+            raise InvalidInput(f"{self} takes no other conversation_id or user_id. Call the agent instead.")
+        return job_for(self._definition, mode, message, {**options, **bound}, image)
+
+    def _existing(self, tx: Transaction) -> list[Row]:
+        return [conversations.require(tx, self._address)] if leases.find(tx, self._address) else []
+
+    def _between_turns(self, user_id: str | None, change: Callable[[Transaction, Row], T]) -> T:
+        def attempt(tx: Transaction) -> T | leases.Waiting:
+            address = self._address._replace(user_id=user_id)
+            return conversations.between_turns(tx, lease, address, lambda row: change(tx, row))
+
+        with Lease(self._database) as lease:
+            return drivers.run(at_head_of_queue(self._definition, lease, attempt, synced=True))
+
+
+def _exchanges(messages: Iterable[Message]) -> list[Exchange]:
+    exchanges: list[Exchange] = []
+    for message in messages:
+        if message.role == "user":
+            exchanges.append(Exchange(new_id(), message.text, message.media, None))
+        elif exchanges and exchanges[-1].answer is None:
+            exchanges[-1] = exchanges[-1]._replace(answer=message.text)
+        else:
+            exchanges.append(Exchange(new_id(), None, (), message.text))
+    return exchanges

@@ -1,0 +1,68 @@
+"""The interface between the loop and any model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Generator
+from typing import Literal, TypeAlias
+
+from pixagent.events import Delta, ReasoningEvent, TextEvent
+from pixagent.messages import Json, Media, Reasoning, Reply, Request, Text, Usage
+from pixagent.models.prices import Price
+from pixagent.threads import in_thread, iterate_in_thread
+
+Feature: TypeAlias = Literal["forced_tools", "output_schema", "output_schema_with_tools"]
+
+
+class Model(ABC):
+    """A model. Set `name` and write `complete`; the other three ways to call it then work.
+
+    Raise `ProviderError` with a `kind` to say whether a failure is worth retrying. A model does not
+    retry, store or price anything itself.
+    """
+
+    name: str
+    """"provider/model-id". It is part of an agent's schema."""
+    price: Price | None = None
+    refuses: frozenset[Feature] = frozenset()
+    """What the model is known to reject. The loop asks for these in words, and checks the reply."""
+
+    @abstractmethod
+    def complete(self, request: Request) -> Reply:
+        """Send one request."""
+
+    async def a_complete(self, request: Request) -> Reply:
+        return await in_thread(lambda: self.complete(request))
+
+    def stream(self, request: Request) -> Generator[Delta | Reply, None, None]:
+        """Yield deltas, then the whole reply. A stream that ends with no reply counts as cut."""
+        reply = self.complete(request)
+        for part in reply.parts:
+            if isinstance(part, Text | Reasoning):
+                yield TextEvent(part.text) if isinstance(part, Text) else ReasoningEvent(part.text)
+        yield reply
+
+    def a_stream(self, request: Request) -> AsyncGenerator[Delta | Reply, None]:
+        return iterate_in_thread(self.stream(request))
+
+    def objection_to(self, media: Media) -> str | None:
+        """Why the model cannot take this attachment, or None if it can."""
+        return None
+
+    def cost(self, usage: Usage) -> float | None:
+        """The price of a request in US dollars, or None if it is unknown."""
+        return self.price.of(usage) if self.price else None
+
+    @property
+    def origin(self) -> str:
+        """Who can read this model's opaque data."""
+        return self.name
+
+    def secrets(self) -> list[str]:
+        """The strings to hide should an error quote them."""
+        return []
+
+    def settings(self) -> Json | None:
+        """The keywords that rebuild this model from its name, without secrets; None if none can."""
+        return None
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"

@@ -1,0 +1,101 @@
+"""Other agents as tools. A sub-agent answers in a turn of its own; a handoff gives away this one."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pixagent.errors import InvalidInput, MaxHandoffsExceeded, ToolError
+from pixagent.events import HandoffEvent, RunResult
+from pixagent.runtime.definition import Definition
+from pixagent.runtime.effects import Flow
+from pixagent.runtime.job import job_for
+from pixagent.runtime.turn import Turn
+from pixagent.store.records import ModelCall, ToolRun
+from pixagent.tools.tool import Tool
+
+MAX_DEPTH = 16
+
+
+class SubAgent(Tool[..., Any]):
+    """It is idempotent because its turn has a fixed id: running it again resumes that turn."""
+
+    in_schema = False
+
+    def __init__(self, target: Definition, name: str | None, description: str, end: bool) -> None:
+        super().__init__(_task, name or target.name, description, end=end, idempotent=True)
+        self.target = target
+
+    def consult(self, turn: Turn, run: ToolRun, task: str) -> Flow[Any]:
+        if len(turn.lineage) > MAX_DEPTH:
+            raise ToolError(f"Agents are already nested {MAX_DEPTH} deep. Do this task yourself.")
+        if not task.strip():
+            raise ToolError("input_task is blank. Describe the task.")
+        result = yield from delegate(turn, self.target, task, turn.key(run.model_call, run.part), {})
+        return result.text if result.output is None else result.output
+
+
+class Handoff(Tool[..., Any]):
+    in_schema = False
+
+    def __init__(self, target: Definition, description: str) -> None:
+        about = f"Hand the conversation over to {target.name}, who then answers the user. {description}"
+        super().__init__(_transfer, f"transfer_to_{target.name}", about, idempotent=True)
+        self.target = target
+
+
+def _task(input_task: str) -> None:
+    """Only its signature is used.
+
+    Args:
+        input_task: The task, with all that is needed to do it. The agent sees nothing else.
+    """
+    raise InvalidInput("An agent's tool runs only inside a turn. Call agent.run(task) instead.")
+
+
+def _transfer(**_: Any) -> str:
+    return "The conversation has been transferred to you. Go on with the user's request."
+
+
+def delegate(
+    turn: Turn, target: Definition, task: str, turn_id: str, options: Mapping[str, Any]
+) -> Flow[RunResult]:
+    from pixagent.runtime.lifecycle import take_turn  # a turn within a turn
+
+    check_same_database(turn.job.definition, target)
+    job = job_for(target, "run", task, {"turn_id": turn_id, "user_id": turn.job.user_id, **options})
+    job.parent = turn
+    return (yield from take_turn(job))
+
+
+def follow_handoff(turn: Turn, reply: ModelCall) -> Flow[None]:
+    for run in reply.runs:
+        tool = turn.toolset.tools.get(run.call.name)
+        if isinstance(tool, Handoff) and run.status == "ok":
+            turn.handoffs += 1
+            if turn.handoffs > turn.settings.max_handoffs:
+                raise MaxHandoffsExceeded(
+                    f"{turn.actor.name} tried handoff {turn.handoffs}, to {tool.target.name}, but "
+                    f"max_handoffs is {turn.settings.max_handoffs}. Raise it, or make clearer in the "
+                    "prompts who answers what."
+                )
+            if not turn.had_reached(turn.step + 1):
+                yield from turn.announce(HandoffEvent(turn.actor.name, tool.target.name))
+            turn.hand_to(tool.target)
+            return
+
+
+def team_of(definition: Definition) -> dict[str, Definition]:
+    """An agent and all that it can hand a turn to, by name."""
+    team, waiting = {}, [definition]
+    while waiting:
+        if (member := waiting.pop()).name not in team:
+            team[member.name] = member
+            waiting += [tool.target for tool in member.toolset.tools.values() if isinstance(tool, Handoff)]
+    return team
+
+
+def check_same_database(caller: Definition, target: Definition) -> None:
+    """Costs, approvals and erasure all follow a turn to its sub-agents by a join."""
+    if repr(caller.database) != repr(target.database):
+        raise InvalidInput(
+            f"{caller.name!r} cannot call {target.name!r}, which is in another database. Give both one db=."
+        )

@@ -1,0 +1,45 @@
+"""The points at which an application can watch a turn, or stop it."""
+
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from pixagent.events import StepResult
+from pixagent.messages import ToolCall, ToolResult
+
+Nothing: TypeAlias = Awaitable[None] | None
+
+
+@dataclass(frozen=True, slots=True)
+class StepContext:
+    """Where a turn stands. `agent` is the `Agent` that acts, and `step_index` starts at 1."""
+
+    agent: Any
+    step_index: int
+    task_input: str
+    conversation_id: str
+    user_id: str | None
+    turn_id: str
+
+
+class AgentHooks:
+    """Override any of these, with `def` or `async def`. An exception fails the turn.
+
+    A resumed turn does not call them again for what it had finished.
+    """
+
+    def before_step(self, context: StepContext) -> Nothing:
+        """Called before the model is asked."""
+        return None
+
+    def after_step(self, context: StepContext, result: StepResult) -> Nothing:
+        """Called once the reply's tools have run, and before the turn commits."""
+        return None
+
+    def before_tool(self, context: StepContext, call: ToolCall) -> Nothing:
+        """Called with valid arguments. Raise `ToolError` to refuse the call and tell the model why."""
+        return None
+
+    def after_tool(self, context: StepContext, call: ToolCall, result: ToolResult) -> Nothing:
+        """Called once the result is logged."""
+        return None

@@ -1,0 +1,68 @@
+"""Typed output: the schema that a model is given, and the check of its reply."""
+
+import json
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError, create_model
+
+from pixagent.errors import InvalidInput, InvalidOutput
+from pixagent.messages import Json
+from pixagent.store.contents import Content
+from pixagent.tools.signature import UntitledSchema, problems_in
+from pixagent.values import dumps, jsonable
+
+_FENCED = re.compile(r"```(?:json)?\s*(.*?)```", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Output:
+    """Providers want an object, so any other type is asked for as `{"value": ...}`."""
+
+    name: str
+    adapter: TypeAdapter[Any]
+    is_wrapped: bool
+    schema: Json
+    content: Content
+
+    def check(self, reply: str) -> str:
+        """The JSON to store for a reply. Raises `InvalidOutput` with what is wrong."""
+        text = reply.strip()
+        if not text.startswith(("{", "[")) and (fenced := _FENCED.search(text)):
+            text = fenced[1].strip()
+        try:
+            data = json.loads(text)
+            if self.is_wrapped and isinstance(data, dict) and list(data) == ["value"]:
+                data = data["value"]
+            stored = dumps(jsonable(data))
+        except (ValueError, RecursionError) as error:
+            raise InvalidOutput(f"It is not JSON: {error}") from error
+        self.parse(stored)
+        return text if json.loads(text) == json.loads(stored) else stored
+
+    def parse(self, stored: str) -> Any:
+        try:
+            return self.adapter.validate_json(stored)
+        except ValidationError as error:
+            raise InvalidOutput(f"It is not a valid {self.name}: {problems_in(error)}") from error
+
+
+def output_for(cls: Any) -> Output:
+    try:
+        return _output_for(cls)
+    except (PydanticUserError, TypeError) as error:
+        reason = str(error).partition("\n")[0].partition(" Set `arbitrary")[0]
+        raise InvalidInput(f"output_cls must be a type that JSON can carry: {reason}") from error
+
+
+@lru_cache(maxsize=256)
+def _output_for(cls: Any) -> Output:
+    adapter = TypeAdapter(cls)
+    schema = adapter.json_schema(schema_generator=UntitledSchema)
+    is_wrapped = "properties" not in schema
+    if is_wrapped:
+        schema = create_model("Output", value=(cls, ...)).model_json_schema(schema_generator=UntitledSchema)
+    schema = jsonable(schema)
+    return Output(getattr(cls, "__name__", str(cls)), adapter, is_wrapped, schema, Content.of(dumps(schema)))

@@ -1,0 +1,75 @@
+"""Waits for a conversation, first come first served."""
+
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+from pixagent.errors import ConversationBusy
+from pixagent.runtime.definition import Definition
+from pixagent.runtime.effects import Block, Flow, Sleep, Store
+from pixagent.store import leases
+from pixagent.store.holders import Lease
+from pixagent.store.leases import StaleConfig, Waiting
+from pixagent.store.transaction import Transaction
+
+T = TypeVar("T")
+
+_LONGEST_PAUSE = 0.25
+# The leases of the turns that are waiting for the tool or hook now running.
+_inside: ContextVar[tuple[int, ...]] = ContextVar("pixagent_inside", default=())
+
+
+def at_head_of_queue(
+    definition: Definition,
+    lease: Lease,
+    operation: Callable[[Transaction], T | Waiting],
+    synced: bool = False,
+) -> Flow[T]:
+    """Try an operation that joins a queue, until it no longer has to wait."""
+    timeout = definition.settings.wait_timeout
+    deadline = time.monotonic() + timeout
+    while isinstance(outcome := (yield from registered(definition, operation, synced)), Waiting):
+        if set(outcome.ahead) & set(_inside.get()):
+            raise ConversationBusy(
+                "A tool or hook called back into the conversation that is waiting for it. "
+                "Use another conversation_id."
+            )
+        ahead, moved_at = outcome.ahead, time.monotonic()
+        while ahead:
+            if (left := deadline - time.monotonic()) <= 0:
+                raise ConversationBusy(
+                    f"The conversation was still busy after {timeout:g} s, with {len(ahead)} turns ahead. "
+                    "Close any stream that is open on it, or raise wait_timeout."
+                )
+            # Look often when near the head of a queue that moves, and seldom otherwise.
+            pause = 0.001 * len(ahead) + 0.05 * (time.monotonic() - moved_at)
+            yield from Sleep(min(pause, _LONGEST_PAUSE, left))
+            before, ahead = ahead, (yield from Store(lease.database, lambda tx: leases.ahead_of(tx, lease)))
+            moved_at = moved_at if ahead == before else time.monotonic()
+    return outcome
+
+
+def registered(definition: Definition, operation: Callable[[Transaction], T], synced: bool) -> Flow[T]:
+    """Write as an agent. If it was reset since this handle was built, check the schema again first."""
+    while True:
+        try:
+            return (yield from Store(definition.database, operation, synced))
+        except StaleConfig:
+            pass
+        yield from Block(lambda: definition.register(adopt=False))
+
+
+@contextmanager
+def inside(lease: Lease) -> Iterator[None]:
+    token = _inside.set((*_inside.get(), lease.token))
+    try:
+        yield
+    finally:
+        _inside.reset(token)
+
+
+async def awaited_inside(lease: Lease, awaitable: Awaitable[T]) -> T:
+    with inside(lease):
+        return await awaitable

@@ -1,0 +1,201 @@
+"""The queue that makes a conversation's turns serial, and the fence that keeps a former holder out.
+
+Whatever changes a queue first locks its conversation's row. A lease ends when its row is deleted: by
+its holder, by whoever finds the holder dead, or by erasure.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sqlalchemy import bindparam, delete, exists, func, insert, select, update
+
+from pixagent.errors import LeaseLost, WrongUser
+from pixagent.store.columns import Clock
+from pixagent.store.database import Database
+from pixagent.store.holders import EXPIRY, Lease, is_gone, this_process
+from pixagent.store.records import now
+from pixagent.store.schema import configs, conversations, leases, tool_calls, turns
+from pixagent.store.transaction import Row, Transaction
+
+_BY_KEY = (
+    select(
+        *(column for column in conversations.c if column.name not in ("created_at", "active_at", "metadata"))
+    )
+    .where(conversations.c.agent == bindparam("agent"), conversations.c.key == bindparam("key"))
+    .with_for_update(key_share=True)
+)
+_LOCK = (
+    select(conversations.c.id).where(conversations.c.id == bindparam("id")).with_for_update(key_share=True)
+)
+_HAS_CONFIG = select(configs.c.id).where(configs.c.id == bindparam("config"))
+_ALL = select(leases, (leases.c.expires < Clock()).label("expired"))
+_QUEUE = _ALL.where(leases.c.conversation == bindparam("conversation")).order_by(leases.c.ticket)
+_JOIN = insert(leases).inline().values(expires=EXPIRY)
+_this = (leases.c.conversation == bindparam("held"), leases.c.token == bindparam("by"))
+_RENEW = update(leases).where(*_this).values(expires=EXPIRY)
+_RELEASE = delete(leases).where(*_this).returning(leases.c.turn)
+_EVICT = _RELEASE.where(leases.c.expires == bindparam("seen"))
+UPDATE_TURN = update(turns).where(turns.c.id == bindparam("turn"))
+UPDATE_CONVERSATION = update(conversations).where(conversations.c.id == bindparam("conversation"))
+_of_turn = tool_calls.c.turn == bindparam("of")
+_ORPHAN_CALLS = update(tool_calls).where(_of_turn, tool_calls.c.status == "running").values(status="unknown")
+_RAN_TOOLS = select(exists().where(_of_turn, tool_calls.c.attempt.is_not(None)).label("ran"))
+_CLOSE = UPDATE_TURN.values(duration_ms=func.coalesce(turns.c.duration_ms, 0) + bindparam("elapsed_ms"))
+
+
+class StaleConfig(Exception):
+    """The agent was reset or dropped after this handle was built."""
+
+
+class Address(NamedTuple):
+    """A conversation, and who asks for it."""
+
+    agent: int
+    config: int
+    conversation_id: str
+    user_id: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    """The tokens of the leases that come first."""
+
+    ahead: list[int]
+
+
+class Place(NamedTuple):
+    """The head of a queue. `queued` is the lease's row, if it had to wait or is being granted again."""
+
+    conversation: Row
+    queued: Row | None
+
+
+def enter(tx: Transaction, lease: Lease, address: Address) -> Place | Waiting:
+    """Join the conversation's queue, making the conversation if need be. A `Place` must then be kept
+    with `hold` or given up with `release`, in the same transaction."""
+    conversation = find(tx, address)
+    if not tx.all(_HAS_CONFIG, config=address.config):
+        raise StaleConfig
+    conversation = conversation or create(tx, address)
+    check_owner(conversation, address.user_id)
+    lease.conversation = conversation.id
+    queue = tx.all(_QUEUE, conversation=conversation.id)
+    if any(row.token != lease.token and _is_dead(row) for row in queue):
+        _evict(tx, [row for row in queue if row.token != lease.token])
+        return enter(tx, lease, address)
+    mine = next((row for row in queue if row.token == lease.token), None)
+    ahead = queue[: queue.index(mine)] if mine else queue
+    if not ahead:
+        return Place(conversation, mine)
+    if mine is None:
+        _join(tx, lease, ahead[-1].ticket + 1, None)
+    return Waiting([row.token for row in ahead])
+
+
+def ahead_of(tx: Transaction, lease: Lease) -> list[int]:
+    """Whom a waiter still waits for; nobody if it is time to `enter` again. This only reads."""
+    queue = tx.all(_QUEUE, conversation=lease.conversation)
+    tokens = [row.token for row in queue]
+    return [] if lease.token not in tokens or _is_dead(queue[0]) else tokens[: tokens.index(lease.token)]
+
+
+def hold(tx: Transaction, lease: Lease, place: Place, turn: int) -> None:
+    if place.queued:
+        tx.run(_RENEW, held=lease.conversation, by=lease.token, turn=turn)
+    else:
+        _join(tx, lease, 0, turn)
+
+
+def fence(tx: Transaction, lease: Lease) -> None:
+    """Fail unless the lease is still held. It then stays held until this transaction ends."""
+    if not tx.run(_RENEW, held=lease.conversation, by=lease.token):
+        raise lost()
+
+
+def release(tx: Transaction, lease: Lease) -> Row | None:
+    """End the lease, and give its row if it was still there."""
+    return tx.first(_RELEASE, held=lease.conversation, by=lease.token)
+
+
+def lost() -> LeaseLost:
+    return LeaseLost(
+        "This turn lost its conversation: the process stalled and another took over, or the conversation "
+        "was deleted. Memory is unchanged. Call again with the same turn_id to resume."
+    )
+
+
+def find(tx: Transaction, address: Address) -> Row | None:
+    """The conversation's row, locked if this is a write."""
+    return tx.first(_BY_KEY, agent=address.agent, key=address.conversation_id)
+
+
+def lock(tx: Transaction, conversation: int | None) -> None:
+    tx.all(_LOCK, id=conversation)
+
+
+def create(tx: Transaction, address: Address) -> Row:
+    empty = {"turn_count": 0, "message_count": 0, "untold": False, "created_at": now(), "active_at": now()}
+    tx.add(conversations, agent=address.agent, key=address.conversation_id, user_id=address.user_id, **empty)
+    return find(tx, address)
+
+
+def check_owner(conversation: Row, user_id: str | None) -> None:
+    if conversation.user_id != user_id:
+        owner = (
+            "was started without a user_id" if conversation.user_id is None else "belongs to another user_id"
+        )
+        raise WrongUser(
+            f"The conversation {conversation.key!r} {owner}. Pass the user_id of its first turn, or give "
+            "each user a conversation_id of their own."
+        )
+
+
+def roll_back(
+    tx: Transaction, conversation: int, turn: int, status: str, error: str | None, elapsed_ms: float | None
+) -> None:
+    """Record that a turn ended without an answer. If it ran tools, the next turn will be told."""
+    tx.run(_ORPHAN_CALLS, of=turn)
+    untold = status != "paused" and bool(tx.scalars(_RAN_TOOLS, of=turn)[0])
+    tx.run(
+        _CLOSE, turn=turn, status=status, error=error, untold=untold, finished_at=now(), elapsed_ms=elapsed_ms
+    )
+    tx.run(
+        UPDATE_CONVERSATION,
+        conversation=conversation,
+        active_at=now(),
+        **({"untold": True} if untold else {}),
+    )
+
+
+def recover(database: Database) -> None:
+    """Mark as interrupted the turns of every holder that has died."""
+
+    def evict(tx: Transaction, row: Row) -> None:
+        lock(tx, row.conversation)
+        _evict(tx, [row])
+
+    for row in filter(_is_dead, database.read(lambda tx: tx.all(_ALL))):
+        database.write(lambda tx: evict(tx, row), synced=False)  # noqa: B023
+
+
+def _join(tx: Transaction, lease: Lease, ticket: int, turn: int | None) -> None:
+    tx.run(
+        _JOIN,
+        conversation=lease.conversation,
+        token=lease.token,
+        ticket=ticket,
+        holder=this_process(),
+        turn=turn,
+    )
+
+
+def _is_dead(row: Row) -> bool:
+    return bool(row.expired) or is_gone(row.holder, row.token)
+
+
+def _evict(tx: Transaction, rows: Iterable[Row]) -> None:
+    for row in filter(_is_dead, rows):
+        gone = tx.first(_EVICT, held=row.conversation, by=row.token, seen=row.expires)
+        if gone and gone.turn is not None:
+            roll_back(tx, row.conversation, gone.turn, "interrupted", "Its process died or stalled.", None)

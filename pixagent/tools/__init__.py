@@ -1,0 +1,1 @@
+"""Tools: from a function to a schema, and from a model's arguments to a call."""
