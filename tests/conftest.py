@@ -1,0 +1,92 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from pixagent import Agent, MockModel
+from tests.support.modes import MODES
+from tests.support.openai_servers import ChatServer, ResponsesServer
+from tests.support.postgres import Cluster, find_binaries
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=40,
+    suppress_health_check=HealthCheck,
+)
+settings.load_profile("seeded")
+
+_PROVIDER_VARIABLES = ("OPENAI_", "AZURE_", "ANTHROPIC_", "AWS_", "GOOGLE_", "GEMINI_", "OLLAMA_")
+
+
+@pytest.fixture(autouse=True)
+def isolated(request, monkeypatch, tmp_path):
+    """No test but a live one can reach a real key, a real provider or the user's own database."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PIXAGENT_DB", raising=False)
+    if not request.node.get_closest_marker("live"):
+        for name in [name for name in os.environ if name.startswith(_PROVIDER_VARIABLES)]:
+            monkeypatch.delenv(name)
+        for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
+            monkeypatch.setenv(name, os.devnull)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+
+
+@pytest.fixture(scope="session")
+def postgres_binaries():
+    if binaries := find_binaries():
+        return binaries
+    reason = "PostgreSQL's initdb was not found; install the server, or set PG_BIN to its bin directory"
+    if os.environ.get("PIXAGENT_REQUIRE_POSTGRES"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def cluster(postgres_binaries):
+    with Cluster(postgres_binaries) as running:
+        yield running
+
+
+def _database(request, tmp_path, migrated):
+    if request.param == "sqlite":
+        yield f"sqlite:///{tmp_path / 'agents.db'}"
+    else:
+        with request.getfixturevalue("cluster").database(migrated) as url:
+            yield url
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def db(request, tmp_path):
+    """The URL of a database with no agents. A test that takes it runs on both kinds."""
+    yield from _database(request, tmp_path, migrated=True)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def empty_db(request, tmp_path):
+    """The same, without even our tables."""
+    yield from _database(request, tmp_path, migrated=False)
+
+
+@pytest.fixture
+def build(db):
+    """Builds the agent "support" on `db`, with a MockModel that plays `script`."""
+
+    def build(script=(), name="support", **options):
+        return Agent(name, **{"model": MockModel(script), "db": db, **options})
+
+    return build
+
+
+@pytest.fixture(params=MODES)
+def mode(request):
+    """`mode(agent, task, **options)` gives the RunResult, by each of the four ways to run."""
+    return MODES[request.param]
+
+
+@pytest.fixture(params=[ChatServer, ResponsesServer], ids=["chat", "responses"])
+def openai_server(request):
+    with request.param() as server:
+        yield server
