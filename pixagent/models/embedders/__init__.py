@@ -1,0 +1,30 @@
+"""Embedders turn texts into vectors, and rerankers score texts against a query (docs/embedders.md).
+
+NumPy, the SDKs and the ONNX runtime are imported on first use.
+"""
+
+from pixagent.models.embedders.base import Embedder, Vectors
+from pixagent.models.embedders.function import FunctionEmbedder
+from pixagent.models.embedders.local import LocalEmbedder, LocalReranker
+from pixagent.models.embedders.providers import OpenAIEmbedder
+from pixagent.models.embedders.registry import (
+    EmbedderSpec,
+    Reranker,
+    embedder_for,
+    reranker_for,
+    restore_embedder,
+)
+
+__all__ = [
+    "Embedder",
+    "EmbedderSpec",
+    "FunctionEmbedder",
+    "LocalEmbedder",
+    "LocalReranker",
+    "OpenAIEmbedder",
+    "Reranker",
+    "Vectors",
+    "embedder_for",
+    "reranker_for",
+    "restore_embedder",
+]
