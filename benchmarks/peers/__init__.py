@@ -1,0 +1,1 @@
+"""pixagent beside other frameworks that store their turns."""
