@@ -1,6 +1,9 @@
 """One thread of an agent."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from pixagent.calls import Calls
@@ -58,11 +61,13 @@ class Conversation(Calls):
 
     def fork(self, at: str | None = None, conversation_id: str | None = None) -> "Conversation":
         """A new thread that shares this one's past up to and including the turn `at`, or all of it."""
-        fork = Conversation(self._definition, conversation_id or f"fork-{new_id()}", self.user_id)
-        self._database.write(
-            lambda tx: conversations.fork(tx, self._address, at, fork.id, bool(conversation_id))
+        key = (
+            f"fork-{new_id()}" if conversation_id is None else checked_id("conversation_id", conversation_id)
         )
-        return fork
+        address = self._address
+        fork = partial(conversations.fork, address=address, at=at, new_id=key)
+        owner = self._database.write(conversations.starting(address._replace(conversation_id=key), fork))
+        return Conversation(self._definition, key, owner)
 
     def rewind(self, to: str | None) -> None:
         """Make the turn `to` the thread's last, or with None empty it. Later turns leave memory but stay
@@ -96,6 +101,25 @@ class Conversation(Calls):
         if changes:
             self._database.write(lambda tx: conversations.label(tx, self._address, changes))
         return self
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the thread to a JSONL file, with its logs, attachments, labels and sub-agents' turns."""
+        from pixagent.store.exporting import export
+
+        leases.recover(self._database)
+        export(self._database, self._address, Path(path).expanduser())
+
+    def import_(self, path: str | os.PathLike[str]) -> list[str]:
+        """Make this thread, which must not exist yet, from an export, and give its turn ids.
+
+        A turn keeps its id unless the agent already has a turn of that id.
+        """
+        from pixagent.store.archive import Archive
+        from pixagent.store.importing import restore
+
+        archive, address = Archive(Path(path).expanduser()), self._address
+        make = partial(restore, archive=archive, agent=self._definition.name, address=address)
+        return self._database.write(conversations.starting(address, make))
 
     def delete(self) -> Erased:
         """Delete the thread with its logs, attachments and sub-agents' turns. Its forks stay whole."""

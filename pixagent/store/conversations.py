@@ -7,14 +7,16 @@ from sqlalchemy import bindparam, case, exists, func, select, update
 
 from pixagent.errors import InvalidInput, NotFound
 from pixagent.messages import Json, Media
-from pixagent.store import contents, history, leases, turns
+from pixagent.store import contents, leases, turns
 from pixagent.store.contents import Bodies, Content
+from pixagent.store.database import Operation
 from pixagent.store.holders import Lease
 from pixagent.store.leases import UPDATE_CONVERSATION, Address, Waiting
 from pixagent.store.records import now
 from pixagent.store.schema import conversations, spans
 from pixagent.store.schema import turns as turns_table
 from pixagent.store.transaction import Row, Transaction
+from pixagent.values import checked_id
 
 T = TypeVar("T")
 
@@ -27,16 +29,21 @@ _REACHABLE = select(_t.id).where(
     spans.c.branch == _t.branch,
     spans.c.reach >= _t.seq,
 )
-_messages = case((_t.user_message.is_(None) | _t.answer.is_(None), 1), else_=2).label("messages")
-_path = history.path_to_tip(_t.branch, _messages)
-_BRANCHES = select(
-    _path.c.branch,
-    func.max(_path.c.seq).label("last_seq"),
-    func.count().label("turns"),
-    func.sum(_path.c.messages).label("messages"),
-).group_by(_path.c.branch)
-_LEAVE_SPANS = update(spans).where(_mine).values(last_seq=0)
-_REJOIN_SPAN = update(spans).where(_mine, spans.c.branch == bindparam("line"))
+# The path to the turn `:tip`, as how much of each branch is on it. A branch is named by its first turn.
+_first, _last = turns_table.alias(), turns_table.alias()
+_end = select(_t.branch, _t.seq).where(_t.id == bindparam("tip")).cte("path", recursive=True)
+_path = _end.union_all(
+    select(_last.c.branch, _last.c.seq).where(_first.c.id == _end.c.branch, _last.c.id == _first.c.prev)
+)
+_PATH = select(_path)
+_SPANS = select(spans.c.branch, spans.c.last_seq).where(_mine)
+_RESIZE_SPAN = update(spans).where(_mine, spans.c.branch == bindparam("line"))
+_in_memory = (_mine, spans.c.branch == _t.branch, spans.c.last_seq >= _t.seq)
+_last_seq = _t.seq + case((_t.user_message.is_(None) | _t.answer.is_(None), 0), else_=1)
+_MOVE_TIP = UPDATE_CONVERSATION.values(
+    turn_count=select(func.count()).where(*_in_memory).scalar_subquery(),
+    message_count=func.coalesce(select(_last_seq).where(_t.id == bindparam("last")).scalar_subquery(), 0),
+)
 _shared, _theirs, _before = spans.alias(), spans.alias(), turns_table.alias()
 _family = select(_shared.c.conversation).where(_shared.c.branch.in_(select(spans.c.branch).where(_mine)))
 _TREE = (
@@ -44,7 +51,7 @@ _TREE = (
         _t.key.label("turn_id"),
         _before.c.key.label("previous_turn_id"),
         conversations.c.key.label("conversation_id"),
-        exists().where(_mine, spans.c.branch == _t.branch, spans.c.last_seq >= _t.seq).label("in_memory"),
+        exists().where(*_in_memory).label("in_memory"),
         _t.user_message,
         _t.answer.label("agent_response"),
         _t.started_at.label("timestamp"),
@@ -98,19 +105,32 @@ def append(tx: Transaction, address: Address, conversation: Row, exchanges: Sequ
     turns.remember(tx, conversation, records, "appended", None)
 
 
-def fork(tx: Transaction, address: Address, at: str | None, new_id: str, is_chosen: bool) -> None:
+def starting(address: Address, make: Operation[T]) -> Operation[T]:
+    """An operation that makes a conversation, which must be new."""
+    made: dict[int, T] = {}
+
+    def attempt(tx: Transaction) -> T:
+        if (found := leases.find(tx, address)) is None:
+            outcome = make(tx)
+            return made.setdefault(require(tx, address).id, outcome)
+        if found.id in made:  # only the acknowledgement was lost
+            return made[found.id]
+        raise InvalidInput(
+            f"The conversation {address.conversation_id!r} exists. Delete it, or choose another id."
+        )
+
+    return attempt
+
+
+def fork(tx: Transaction, address: Address, at: str | None, new_id: str) -> str | None:
+    """Give the fork's owner, who is the origin's."""
     origin = require(tx, address)
     tip = origin.tip if at is None else _reachable(tx, origin, at)
-    new = address._replace(conversation_id=new_id, user_id=origin.user_id)
-    if leases.find(tx, new):
-        if is_chosen:
-            raise InvalidInput(f"The conversation {new_id!r} exists. Give the fork another conversation_id.")
-        return
-    made = leases.create(tx, new)
-    tx.run(
-        UPDATE_CONVERSATION, conversation=made.id, forked_from=origin.id, forked_at=tip, prompt=origin.prompt
-    )
+    made = leases.create(tx, address._replace(conversation_id=new_id, user_id=origin.user_id))
+    labels = {"forked_from": origin.id, "forked_at": tip, "prompt": origin.prompt}
+    tx.run(UPDATE_CONVERSATION, conversation=made.id, **labels)
     move_tip(tx, made.id, tip)
+    return origin.user_id  # type: ignore[no-any-return]
 
 
 def rewind(tx: Transaction, conversation: Row, to: str | None) -> None:
@@ -118,19 +138,14 @@ def rewind(tx: Transaction, conversation: Row, to: str | None) -> None:
 
 
 def move_tip(tx: Transaction, conversation: int, tip: int | None) -> None:
-    branches = tx.all(_BRANCHES, tip=tip, since=0)
-    tx.run(_LEAVE_SPANS, of=conversation)
-    for row in branches:
-        tx.add(spans, conversation=conversation, branch=row.branch, last_seq=0, reach=row.last_seq)
-        tx.run(_REJOIN_SPAN, of=conversation, line=row.branch, last_seq=row.last_seq)
+    had, path = dict(tx.all(_SPANS, of=conversation)), dict(tx.all(_PATH, tip=tip))
+    for branch in path.keys() - had.keys():
+        tx.add(spans, conversation=conversation, branch=branch, last_seq=path[branch], reach=path[branch])
+    for branch, last_seq in had.items():
+        if last_seq != path.get(branch, 0):
+            tx.run(_RESIZE_SPAN, of=conversation, line=branch, last_seq=path.get(branch, 0))
     tx.run(
-        UPDATE_CONVERSATION,
-        conversation=conversation,
-        tip=tip,
-        branch=None,
-        turn_count=sum(row.turns for row in branches),
-        message_count=sum(row.messages for row in branches),
-        active_at=now(),
+        _MOVE_TIP, conversation=conversation, of=conversation, tip=tip, last=tip, branch=None, active_at=now()
     )
 
 
@@ -151,6 +166,7 @@ def tree(tx: Transaction, address: Address) -> list[Row]:
 
 
 def _reachable(tx: Transaction, conversation: Row, turn_id: str) -> int:
-    if not (found := tx.scalars(_REACHABLE, agent=conversation.agent, key=turn_id, of=conversation.id)):
-        raise NotFound(f"{turn_id!r} is not a completed turn of {conversation.key!r}. See its tree().")
+    key = checked_id("turn_id", turn_id)
+    if not (found := tx.scalars(_REACHABLE, agent=conversation.agent, key=key, of=conversation.id)):
+        raise NotFound(f"{key!r} is not a completed turn of {conversation.key!r}. See its tree().")
     return found[0]  # type: ignore[no-any-return]

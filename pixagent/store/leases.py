@@ -18,13 +18,13 @@ from pixagent.store.records import now
 from pixagent.store.schema import configs, conversations, leases, tool_calls, turns
 from pixagent.store.transaction import Row, Transaction
 
+_STATE = [column for column in conversations.c if column.name not in ("created_at", "active_at", "metadata")]
 _BY_KEY = (
-    select(
-        *(column for column in conversations.c if column.name not in ("created_at", "active_at", "metadata"))
-    )
+    select(*_STATE)
     .where(conversations.c.agent == bindparam("agent"), conversations.c.key == bindparam("key"))
     .with_for_update(key_share=True)
 )
+_CREATE = insert(conversations).values(turn_count=0, message_count=0, untold=False).returning(*_STATE)
 _LOCK = (
     select(conversations.c.id).where(conversations.c.id == bindparam("id")).with_for_update(key_share=True)
 )
@@ -135,9 +135,9 @@ def lock(tx: Transaction, conversation: int | None) -> None:
 
 
 def create(tx: Transaction, address: Address) -> Row:
-    empty = {"turn_count": 0, "message_count": 0, "untold": False, "created_at": now(), "active_at": now()}
-    tx.add(conversations, agent=address.agent, key=address.conversation_id, user_id=address.user_id, **empty)
-    return find(tx, address)
+    """Whoever loses a race to do this has their transaction run again, and then finds the conversation."""
+    names = {"agent": address.agent, "key": address.conversation_id, "user_id": address.user_id}
+    return tx.first(_CREATE, **names, created_at=now(), active_at=now())
 
 
 def check_owner(conversation: Row, user_id: str | None) -> None:
