@@ -19,6 +19,10 @@ _SECRET_NAME = re.compile(
 _SCHEMA_KEYS = ("properties", "$defs")
 
 
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
 def redacted(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Model settings as they may be stored: JSON, with every header and key hidden."""
     return _hidden(jsonable(settings), []) if settings else {}
@@ -67,7 +71,7 @@ def _hidden(value: Any, found: list[str]) -> Any:
         return value
     shown = {}
     for key, item in value.items():
-        if _SECRET_NAME.search(key):
+        if is_secret_name(key):
             found.extend(_strings(item))
             shown[key] = REDACTED
         else:

@@ -4,7 +4,8 @@ import base64
 import dataclasses
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set, ValuesView
+from collections import UserString
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from enum import Enum
 from functools import partial
 from itertools import islice
@@ -15,6 +16,7 @@ from pydantic_core import to_jsonable_python
 from pixagent.errors import InvalidInput
 
 Special: TypeAlias = Callable[[object], str | None]
+Convert: TypeAlias = Callable[[object], Any]
 
 MAX_DEPTH = 64
 MAX_ITEMS = 1_000_000
@@ -82,40 +84,65 @@ def jsonable(value: object, special: Special | None = None, parents: tuple[int, 
             return "<nested too deeply>"
         return _composite(value, partial(jsonable, special=special, parents=(*parents, id(value))))
     except Exception:
-        return f"<{type(value).__name__}>"
+        return _printed(value)
 
 
-def _composite(value: Any, convert: Callable[[object], Any]) -> Any:
+def limited(items: Iterable[object]) -> list[object]:
+    """The items of an iterable that may never end."""
+    kept = list(islice(items, MAX_ITEMS + 1))
+    return kept if len(kept) <= MAX_ITEMS else [*kept[:-1], "<more items>"]
+
+
+def _composite(value: Any, convert: Convert) -> Any:
     match value:
         case Mapping():
-            return {as_text(convert(key)): convert(item) for key, item in value.items()}
+            return _object(value, value.values(), convert)
         case bytes() | bytearray() | memoryview():
-            return base64.b64encode(value).decode()
+            return base64.b64encode(bytes(value)).decode()
         case Set():
             return sorted(map(convert, value), key=dumps)
+        case Sequence() if names := getattr(value, "_fields", None) or getattr(value, "keys", list)():
+            return _object(names, value, convert)  # a named tuple, or a row from a database
         case list() | tuple():
             return list(map(convert, value))
-        case Sequence() | ValuesView() | Iterator():
-            items = iter(value)
-            return [*map(convert, islice(items, MAX_ITEMS)), *("<more items>" for _ in islice(items, 1))]
+        case Sequence() | ValuesView() | Iterator() if not isinstance(value, UserString):
+            return list(map(convert, limited(value)))
+    if hasattr(value, "reset_index"):
+        return _from_pandas(value, convert)
     return convert(_simplified(value))
 
 
+def _object(keys: Iterable[object], values: Iterable[object], convert: Convert) -> Any:
+    """An object, or a list of pairs if that would lose a value, as with the keys 1 and "1"."""
+    pairs = [[as_text(convert(key)), convert(item)] for key, item in zip(keys, values, strict=True)]
+    return made if len(made := dict(pairs)) == len(pairs) else pairs
+
+
+def _from_pandas(value: Any, convert: Convert) -> Any:
+    if value.ndim == 1:
+        return _object(value.index, value, convert)
+    is_numbered = value.index.names == [None] and value.index.dtype.kind == "i"
+    is_copied = all(name in list(value.columns) for name in value.index.names)
+    table = value.reset_index(drop=is_numbered or is_copied, allow_duplicates=True)
+    return [_object(table.columns, row, convert) for row in table.itertuples(index=False, name=None)]
+
+
 def _simplified(value: Any) -> object:
-    """An object one step closer to JSON. Data frames and arrays are known by their methods."""
+    """An object one step closer to JSON. Models, tables and arrays are known by their methods."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if hasattr(value, "model_dump"):
-        return value.model_dump()
-    if hasattr(value, "to_dicts"):
-        return value.to_dicts()
-    if hasattr(value, "reset_index") and hasattr(value, "columns"):
-        unlabelled = value.index.names == [None] and value.index.dtype.kind == "i"
-        return value.reset_index(drop=unlabelled).to_dict("records")
-    if hasattr(value, "to_dict"):
-        return value.to_dict()
-    if hasattr(value, "tolist"):
-        return value.tolist()
     if type(value).__name__ in ("NaTType", "NAType"):
         return None
+    if getattr(getattr(value, "dtype", None), "kind", None) in ("M", "m") and hasattr(value, "flat"):
+        return value.astype(f"{value.dtype.kind}8[us]").tolist()  # NumPy lists nanoseconds as bare numbers
+    for method in ("model_dump", "to_dicts", "to_pylist", "to_dict", "tolist"):
+        if hasattr(value, method):
+            return getattr(value, method)()
     return to_jsonable_python(value, fallback=str)
+
+
+def _printed(value: object) -> str:
+    try:
+        return clean(str(value))
+    except Exception:
+        return f"<{type(value).__name__}>"

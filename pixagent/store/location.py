@@ -4,7 +4,7 @@ import copyreg
 import os
 import threading
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 from weakref import WeakValueDictionary
 
 from sqlalchemy import URL, Engine, make_url
@@ -19,8 +19,10 @@ from pixagent.threads import at_fork
 Location: TypeAlias = str | os.PathLike[str] | URL | Engine | Database | None
 
 DEFAULT_PATH = Path(".pixagent", "agents.db")
+_URL_FORM = "Write it as postgresql://user:password@host/name."
 
 _open: WeakValueDictionary[object, Database] = WeakValueDictionary()
+_in_memory: list[Database] = []  # kept, or their data would last until some garbage collection
 _lock = threading.RLock()
 at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
@@ -38,39 +40,49 @@ def connect(db: Location = None, *, create: bool = True) -> Database:
         # A file that was deleted and made again is another database.
         inode = _inode(Path(url.database or ""), create) if _is_path(url) else None
         if (database := _open.get((key, inode))) is None:
-            database = Database(
-                db if isinstance(db, Engine) else dialect.engine(url), dialect, owned=key is url
-            )
+            engine = db if isinstance(db, Engine) else dialect.engine(url)
+            database = Database(engine, dialect, owned=engine is not db)
             migrate.ensure_current(database, upgrade=create)
             _open[key, inode] = database
+            if sqlite.is_in_memory(url):
+                _in_memory.append(database)
     return database
 
 
-def _reduce(database: Database) -> tuple[Any, ...]:
+def visit(db: Location) -> Database:
+    """Open an existing database that need not hold our tables, and give it none."""
+    if isinstance(db, Database):
+        return db
+    if isinstance(db, Engine):
+        _check_engine(db)
+        return Database(db, _dialect_of(db.url), owned=False)
+    url = _url_of(db or "")
+    if sqlite.is_in_memory(url) or (_is_path(url) and not Path(url.database or "").is_file()):
+        raise NotFound(f"There is no database at {url.database}. Pass the path of a file, or a URL.")
+    return Database(_dialect_of(url).engine(url), _dialect_of(url), owned=True)
+
+
+def portable_url(database: Database) -> str:
     """A pickled database is its URL, password included, which the other side opens."""
     url = database.engine.url
     if sqlite.is_in_memory(url):
-        raise InvalidInput(
-            "A database in memory cannot be sent to another process. Use a file or PostgreSQL."
-        )
-    return connect, (url.render_as_string(hide_password=False),)
+        raise InvalidInput("A database in memory cannot go to another process. Use a file or PostgreSQL.")
+    return url.render_as_string(hide_password=False)
 
 
-copyreg.pickle(Database, _reduce)
+copyreg.pickle(Database, lambda database: (connect, (portable_url(database),)))
 
 
 def _url_of(db: str | os.PathLike[str] | URL) -> URL:
     if not isinstance(db, str | os.PathLike | URL):
         raise InvalidInput(f"db must be a URL, a path or a SQLAlchemy Engine, not {type(db).__name__}.")
     if isinstance(db, str) and "=" in db and ("host=" in db or "dbname=" in db):
-        raise InvalidInput("db looks like a libpq string. Write it as postgresql://user:password@host/name.")
+        raise InvalidInput(f"db looks like a libpq string. {_URL_FORM}")
     try:
         is_url = isinstance(db, URL) or "://" in str(db)
         url = make_url(db) if is_url else URL.create("sqlite", database=os.fspath(db))  # type: ignore[arg-type]
     except (ArgumentError, ValueError):
-        raise InvalidInput(
-            "db is not a valid URL. Write it as postgresql://user:password@host/name."
-        ) from None
+        raise InvalidInput(f"db is not a valid URL. {_URL_FORM}") from None
     if "@" in (url.host or ""):
         raise InvalidInput("The password in db's URL holds an '@'. Write that as %40.")
     if _is_path(url):
@@ -90,9 +102,7 @@ def _dialect_of(url: URL) -> Dialect:
 
 def _check_engine(engine: Engine) -> None:
     if engine.driver not in ("pysqlite", "psycopg"):
-        raise InvalidInput(
-            f"This engine uses {engine.driver}; pixagent needs psycopg 3 or sqlite3. Pass its URL."
-        )
+        raise InvalidInput(f"This engine uses {engine.driver}, not psycopg 3 or sqlite3. Pass its URL.")
     if sqlite.is_in_memory(engine.url):
         raise InvalidInput("Threads cannot share this engine's database. Pass db=':memory:', or use a file.")
 
@@ -109,9 +119,7 @@ def _inode(path: Path, create: bool) -> int:
             _create_private(path)
         return path.stat().st_ino
     except OSError as error:
-        raise StoreError(
-            f"Cannot open {path}: {error.strerror}. Pass db= a place you can write to."
-        ) from error
+        raise StoreError(f"Cannot open {path}: {error.strerror}. Give db a writable place.") from error
 
 
 def _create_private(path: Path) -> None:

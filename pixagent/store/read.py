@@ -1,5 +1,6 @@
 """The read API: `get_table` and `sql`."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,6 +18,10 @@ from pixagent.store.location import Location, connect
 from pixagent.store.rows import Rows
 from pixagent.store.transaction import Transaction
 
+_QUOTED_OR_PARAMETER = re.compile(
+    r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|\$\$.*?\$\$|(?<![:\w]):(?P<name>[A-Za-z_]\w*)|:""", re.DOTALL
+)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Table:
@@ -29,10 +34,14 @@ class Table:
     _order: tuple[ColumnElement[Any], ...] = ()
 
     def select(self, *columns: ColumnElement[Any] | str, **named: ColumnElement[Any]) -> "Table":
+        """Keep only these columns. A keyword names an expression."""
         chosen = [*map(self._column, columns), *(value.label(name) for name, value in named.items())]
         return replace(self, _query=self._query.with_only_columns(*chosen)) if chosen else self
 
     def where(self, *conditions: ColumnElement[bool]) -> "Table":
+        """Keep the rows that meet every condition. Combine them with `&`, `|` and `~`."""
+        if any(isinstance(condition, str | bool) for condition in conditions):
+            raise InvalidInput("where takes a condition on a column, such as table.role == 'user'.")
         return replace(self, _query=self._query.where(*conditions))
 
     def order_by(self, column: ColumnElement[Any] | str, asc: bool = True) -> "Table":
@@ -45,14 +54,17 @@ class Table:
         return replace(self, _order=(*self._order, key), _events=events)
 
     def limit(self, count: int | None, offset: int = 0) -> "Table":
+        """Keep at most `count` rows, after all filters and sorting."""
         if (count or 0) < 0 or offset < 0:
             raise InvalidInput("limit and offset cannot be negative.")
         return replace(self, _query=self._query.limit(count).offset(offset))
 
     def count(self) -> int:
+        """How many rows `collect` would give."""
         return int(self._run(select(func.count().label("n")).select_from(self._query.subquery()))["n"][0])
 
     def collect(self) -> Rows:
+        """Run the query. Unless it is sorted, rows come in the order of events."""
         return self._run(self._query.order_by(*self._order, *self._events))
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
@@ -98,6 +110,8 @@ def table_of(database: Database, agent: str, kind: views.Kind) -> Table:
 
 def sql(query: str, params: Mapping[str, Any] | None = None, db: Location = None) -> Rows:
     """Run one statement that only reads. Write parameters as `:name`, and give their values in `params`."""
+    if not isinstance(query, str):
+        raise InvalidInput(f"query must be a str, not {type(query).__name__}.")
     if params and not isinstance(params, Mapping):
         raise InvalidInput("params must be a dict. Write sql('... WHERE user_id = :user', {'user': 'ada'}).")
     database = connect(db, create=False)
@@ -116,15 +130,19 @@ def sql(query: str, params: Mapping[str, Any] | None = None, db: Location = None
 
 
 def _with_params(query: str, params: Mapping[str, Any]) -> TextClause:
-    statement = text(query)
-    names = statement.compile().params.keys()
-    if missing := names - params.keys():
-        raise InvalidInput(f"The query uses :{min(missing)}, which is not in params.")
-    typed = (
-        bindparam(name, params[name], Time() if isinstance(params[name], datetime) else NullType())
-        for name in names
-    )
-    return statement.bindparams(*typed)
+    """SQLAlchemy alone would find parameters in quoted text, and miss the one in `:day::date`."""
+    used = {}
+
+    def mark(match: re.Match[str]) -> str:
+        if (name := match["name"]) is None:
+            return match[0].replace(":", r"\:")
+        if name not in params:
+            raise InvalidInput(f"The query uses :{name}, which is not in params.")
+        value = params[name]
+        used[name] = bindparam(name, value, Time() if isinstance(value, datetime) else NullType())
+        return f":{name} "
+
+    return text(_QUOTED_OR_PARAMETER.sub(mark, query)).bindparams(*used.values())
 
 
 def _recover(database: Database) -> None:

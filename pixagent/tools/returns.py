@@ -2,18 +2,17 @@
 
 import inspect
 from collections.abc import AsyncIterator, Iterator
-from itertools import islice
 from typing import Any
 
 from pixagent.errors import InvalidInput
 from pixagent.media import PilImage, attach
 from pixagent.messages import Media
-from pixagent.values import MAX_ITEMS, jsonable
+from pixagent.values import MAX_ITEMS, jsonable, limited
 
 
 def drained(value: object) -> object:
     """A generator's items. Its body is the tool's work, and may raise like any tool."""
-    return list(islice(value, MAX_ITEMS)) if isinstance(value, Iterator) else value
+    return limited(value) if isinstance(value, Iterator) else value
 
 
 async def a_drained(value: Any) -> object:
@@ -24,20 +23,18 @@ async def a_drained(value: Any) -> object:
     items = []
     async for item in value:
         items.append(item)
-        if len(items) == MAX_ITEMS:
+        if len(items) > MAX_ITEMS:
             break
-    return items
+    return limited(items)
 
 
 def split_media(value: object) -> tuple[Any, tuple[Media, ...]]:
     """A result as JSON, and the images or other `Media` in it, each of which leaves a marker behind."""
     media: list[Media] = []
 
-    def set_aside(item: object) -> str | None:
-        if not (
-            isinstance(item, Media)
-            or (type(item).__module__.startswith("PIL.") and isinstance(item, PilImage))
-        ):
+    def set_aside(item: Any) -> str | None:
+        is_image = type(item).__module__.startswith("PIL.") and isinstance(item, PilImage)
+        if not is_image and not isinstance(item, Media):
             return None
         try:
             media.append(attach(item))

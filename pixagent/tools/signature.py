@@ -1,77 +1,68 @@
 """Reads a callable's parameters as a JSON Schema, and validates a model's arguments against it."""
 
-import inspect
-import sys
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from copy import copy
 from functools import partial
 from inspect import Parameter
-from types import SimpleNamespace
 from typing import Annotated, Any
 
 import docstring_parser
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
 from pixagent.errors import InvalidInput, ToolError
 from pixagent.messages import Json
+from pixagent.redaction import is_secret_name
+from pixagent.tools.callables import bound_keywords, docstring_of, parameters_of, scope_of, with_types
 from pixagent.tools.context import ToolContext
+from pixagent.tools.typed_dicts import any_typed_dict
 from pixagent.values import dumps, jsonable
+
+_ABSENT = object()  # the default of a key that `**kwargs: Unpack[...]` may leave out
 
 
 class Signature:
-    """A callable's description and parameters. `scope` resolves annotations that name local types."""
+    """A callable's description and parameters. `local` resolves annotations that name local types."""
 
-    def __init__(self, function: Callable[..., Any], name: str, scope: Mapping[str, Any]) -> None:
-        source = source_of(function)
-        docstring = docstring_parser.parse(inspect.getdoc(source) or inspect.getdoc(function) or "")
-        self.description = (docstring.description or "").strip()
-        self._notes = {param.arg_name: param.description for param in docstring.params}
-        # What a partial has bound is the program's choice, and often a secret.
-        bound = function.keywords if isinstance(function, partial) else {}
-        declared = [p for p in inspect.signature(function).parameters.values() if p.name not in bound]
-        self._parameters = [p for p in declared if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-        self._hidden = {*bound, *(p.name for p in self._parameters)}
-        try:
-            self._hints = _hints(source, self._parameters, scope)
-            self._model = self._build(takes_extra=any(p.kind is p.VAR_KEYWORD for p in declared))
+    def __init__(self, function: Callable[..., Any], name: str, local: Mapping[str, Any]) -> None:
+        self.description, notes = _read(docstring_of(function))
+        with describing(f"The parameters of the tool {name!r}"):
+            scope = scope_of(function, local)
+            declared = list(_unpacked(with_types(function, parameters_of(function), scope), scope))
+            self._parameters = [p for p in declared if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+            # Fields go by alias, so that a parameter may be called `schema`, `_id` or `model_config`.
+            self._fields = {f"#{p.name}": p for p in self._parameters if not _is_context(p)}
+            self._model = _model_of(self._fields, notes, [p for p in declared if p.kind is p.VAR_KEYWORD])
+            self._model.model_rebuild(_types_namespace=scope)
             self.schema: Json = jsonable(self._model.model_json_schema(schema_generator=UntitledSchema))
-        except (NameError, PydanticUserError) as error:
-            reason = str(error).partition("\n")[0].partition(" Set `arbitrary")[0]
-            raise InvalidInput(
-                f"The parameters of the tool {name!r} cannot be described to a model: {reason}. Use types "
-                "that JSON can carry, and bind other objects with functools.partial or a method."
-            ) from error
+        self._taken = {*bound_keywords(function), *(p.name for p in self._parameters)}
+        if declared and declared[0].name == "self":
+            raise InvalidInput(f"The tool {name!r} is a method. Take it from an instance, not its class.")
 
     def validate(self, arguments: Json) -> Json:
-        """The arguments as the function's own types."""
+        """The arguments as the function's own types, and its own defaults for the rest."""
         try:
-            values = self._model.model_validate_json(dumps(arguments))
+            model = self._model.model_validate_json(dumps(arguments))
         except ValidationError as error:
             raise ToolError(f"Invalid arguments: {problems_in(error)}") from error
-        extra = values.model_extra or {}
-        if taken := sorted(extra.keys() & self._hidden):
+        extra = model.model_extra or {}
+        if taken := sorted(extra.keys() & self._taken):
             raise ToolError(f"Invalid arguments: {', '.join(taken)} cannot be set.")
-        return {
-            info.alias or key: getattr(values, key) for key, info in self._model.model_fields.items()
-        } | extra
+        values = {p.name: getattr(model, key) for key, p in self._fields.items()}
+        left_out = [p for p in self._fields.values() if p.name not in arguments]
+        values |= {p.name: p.default for p in left_out if _has_plain_default(p)}
+        return {name: value for name, value in values.items() if value is not _ABSENT} | extra
 
     def bind(self, function: Callable[..., Any], values: Json, context: ToolContext) -> Callable[[], Any]:
-        values = values | {name: context for name, hint in self._hints.items() if _is_context(hint)}
-        positional = [values.pop(p.name) for p in self._parameters if p.kind is p.POSITIONAL_ONLY]
-        return partial(function, *positional, **values)
-
-    def _build(self, takes_extra: bool) -> type[BaseModel]:
-        """Fields go by alias, so that a parameter may be called `schema`, `_id` or `model_config`."""
-        fields: Json = {}
-        for position, parameter in enumerate(self._parameters):
-            if not _is_context(hint := self._hints[parameter.name]):
-                fields[f"p{position}"] = _field(parameter, hint, self._notes.get(parameter.name))
-        return create_model(
-            "Arguments", __config__=ConfigDict(extra="allow" if takes_extra else "forbid"), **fields
-        )
+        keywords = values | {p.name: context for p in self._parameters if _is_context(p)}
+        positional = [keywords.pop(p.name) for p in self._parameters if p.kind is p.POSITIONAL_ONLY]
+        for parameter in self._parameters:  # a class's default may only stand for its factory
+            if parameter.name in keywords and keywords[parameter.name] is parameter.default:
+                del keywords[parameter.name]
+        return partial(function, *positional, **keywords)
 
 
 class UntitledSchema(GenerateJsonSchema):
@@ -88,57 +79,77 @@ class UntitledSchema(GenerateJsonSchema):
         return generated
 
 
+@contextmanager
+def describing(subject: str) -> Iterator[None]:
+    """A block in which pydantic builds a schema, and a failure is an `InvalidInput` about `subject`."""
+    try:
+        with any_typed_dict():
+            yield
+    except Exception as error:
+        reason = str(error).partition("\n")[0].partition(" Set `arbitrary")[0].rstrip(".")
+        fix = "Use types that JSON can carry. Give a tool other objects by functools.partial or a method."
+        if isinstance(error, NameError):
+            fix = "Import that name at run time. If it is local to a function, apply @tool in that function."
+        raise InvalidInput(f"{subject} cannot be described to a model: {reason}. {fix}") from error
+
+
 def problems_in(error: ValidationError) -> str:
     problems = [f"{'.'.join(map(str, item['loc'])) or 'value'}: {item['msg']}" for item in error.errors()]
     return "; ".join(problems[:20])
 
 
-def source_of(function: Callable[..., Any]) -> Any:
-    """The function or class that was written, beneath partials, decorators and callable objects."""
-    function = inspect.unwrap(function)
-    if isinstance(function, partial):
-        return source_of(function.func)
-    return function if inspect.isroutine(function) or inspect.isclass(function) else type(function).__call__
+def _read(docstring: str) -> tuple[str, dict[str, str | None]]:
+    """A description and a note for each parameter. A text with no such notes is all description."""
+    parsed = docstring_parser.parse(docstring) if docstring else docstring_parser.Docstring()
+    notes = {param.arg_name: param.description for param in parsed.params}
+    return ((parsed.description or "") if notes else docstring).strip(), notes
 
 
-def local_names(function: Callable[..., Any]) -> Json:
-    """What postponed annotations may refer to in the enclosing functions, while those are still running."""
-    source = source_of(function)
-    enclosing = getattr(source, "__qualname__", "").split(".<locals>.")[:-1]
-    wanted, names = " ".join(map(str, getattr(source, "__annotations__", {}).values())), dict[str, Any]()
-    frame = inspect.currentframe() if enclosing else None
-    while frame := frame and frame.f_back:
-        if frame.f_code.co_name in (name.rpartition(".")[2] for name in enclosing):
-            names = {
-                name: value for name, value in frame.f_locals.items() if _names_a_type(name, value, wanted)
-            } | names
-    return names
+def _unpacked(parameters: list[Parameter], scope: Json) -> Iterator[Parameter]:
+    """`**kwargs: Unpack[Options]` as the keys of Options."""
+    for parameter in parameters:
+        origin = typing.get_origin(parameter.annotation)
+        if parameter.kind is not parameter.VAR_KEYWORD or getattr(origin, "_name", None) != "Unpack":
+            yield parameter
+            continue
+        [options] = typing.get_args(parameter.annotation)
+        for name, hint in typing.get_type_hints(options, None, scope, include_extras=True).items():
+            is_required = name in options.__required_keys__
+            if (mark := typing.get_origin(hint)) in (typing.Required, typing.NotRequired):
+                is_required, [hint] = mark is typing.Required, typing.get_args(hint)
+            default = Parameter.empty if is_required else _ABSENT
+            yield Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=hint)
 
 
-def _names_a_type(name: str, value: object, annotations: str) -> bool:
-    return name in annotations and (
-        isinstance(value, type) or inspect.ismodule(value) or bool(typing.get_origin(value))
-    )
+def _model_of(
+    parameters: Mapping[str, Parameter], notes: Mapping[str, str | None], rest: list[Parameter]
+) -> type[BaseModel]:
+    fields = {key: _field(parameter, notes.get(parameter.name)) for key, parameter in parameters.items()}
+    for parameter in rest:
+        fields["__pydantic_extra__"] = dict[str, parameter.annotation]  # type: ignore[name-defined]
+    config = ConfigDict(extra="allow" if rest else "forbid", defer_build=True)
+    return create_model("Arguments", __config__=config, **fields)
 
 
-def _hints(source: Any, parameters: list[Parameter], scope: Mapping[str, Any]) -> Json:
-    """The return annotation is left alone: it may name a type that is imported only for type checkers."""
-    annotations = {p.name: Any if p.annotation is p.empty else p.annotation for p in parameters}
-    module = getattr(source, "__globals__", None) or vars(sys.modules.get(source.__module__, typing))
-    return typing.get_type_hints(SimpleNamespace(__annotations__=annotations), module, dict(scope), True)
-
-
-def _field(parameter: Parameter, hint: Any, note: str | None) -> Any:
+def _field(parameter: Parameter, note: str | None) -> Any:
     """A parameter as `create_model` takes it. A `Field` or a string in its annotation outranks its note."""
     annotated: Any = Annotated
+    hint, default = parameter.annotation, parameter.default
     base, *marks = typing.get_args(hint) if typing.get_origin(hint) is annotated else (hint,)
-    default = parameter.default
     if isinstance(default, FieldInfo):
-        marks, default = [*marks, copy(default)], Parameter.empty
+        marks.append(copy(default))
+    elif default is _ABSENT or (_has_plain_default(parameter) and is_secret_name(parameter.name)):
+        marks.append(Field(default_factory=object))  # optional, with no default in the schema
+    elif default is not Parameter.empty:
+        marks.append(Field(default=default))
     marks = [Field(description=mark) if isinstance(mark, str) else mark for mark in (note, *marks) if mark]
-    annotation = annotated[base, *marks, Field(alias=parameter.name, validation_alias=parameter.name)]
-    return annotation if default is Parameter.empty else (annotation, default)
+    alias = Field(alias=parameter.name, validation_alias=parameter.name)
+    return annotated[typing.Optional[base] if default is None else base, *marks, alias]  # noqa: UP045
 
 
-def _is_context(hint: Any) -> bool:
-    return hint is ToolContext or ToolContext in typing.get_args(hint)
+def _has_plain_default(parameter: Parameter) -> bool:
+    return parameter.default is not parameter.empty and not isinstance(parameter.default, FieldInfo)
+
+
+def _is_context(parameter: Parameter) -> bool:
+    return ToolContext in (parameter.annotation, *typing.get_args(parameter.annotation))

@@ -1,16 +1,18 @@
 """A function that a model may call."""
 
 import inspect
+import math
 import sys
 from collections.abc import Callable, Iterable
 from copy import copy
 from functools import cached_property, partial
-from typing import Any, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, cast, overload
 
 from pixagent.errors import InvalidInput, ToolError
 from pixagent.messages import Json, ToolSpec
+from pixagent.tools.callables import is_async, layers, local_names, name_of, parameters_of
 from pixagent.tools.context import ToolContext
-from pixagent.tools.signature import Signature, local_names, source_of
+from pixagent.tools.signature import Signature
 from pixagent.values import checked_id, clean, jsonable
 
 P = ParamSpec("P")
@@ -34,6 +36,9 @@ class ToolOptions(TypedDict, total=False):
     timeout: float | None
 
 
+_DEFAULTS = ToolOptions(end=False, idempotent=False, approval=False, timeout=None)
+
+
 class Tool(Generic[P, R]):
     """A function with the name, description and parameter schema that a model sees. Calling it calls
     the function."""
@@ -50,22 +55,36 @@ class Tool(Generic[P, R]):
     ) -> None:
         if isinstance(function, staticmethod):
             function = function.__func__
-        if not callable(function):
-            raise InvalidInput(f"A tool must be a function, not a {type(function).__name__}.")
-        if unknown := options.keys() - ToolOptions.__annotations__.keys():
-            raise InvalidInput(
-                f"A tool has no option {min(unknown)!r}; it has {list(ToolOptions.__annotations__)}."
-            )
+        if not callable(function) and not isinstance(function, classmethod):
+            hint = " To name one, write @tool(name=...)." if isinstance(function, str) else ""
+            raise InvalidInput(f"A tool must be a function, not a {type(function).__name__}.{hint}")
         self.function = function
-        self.name = checked_id("A tool's name", name or _name_of(function))
-        self.end = options.get("end", False)
-        self.idempotent = options.get("idempotent", False)
-        self.approval = options.get("approval", False)
-        self.timeout = options.get("timeout")
-        self.is_async = any(map(_is_async, (function, source_of(function))))
+        self.is_async = is_async(function)
         self.__doc__ = function.__doc__
-        self._description = description
-        self._scope = local_names(function)
+        # Wrapping a tool in a partial or a decorator must not lose its `approval`.
+        inner = next((layer for layer in layers(function) if isinstance(layer, Tool)), None)
+        self._scope: Json = inner._scope if inner else local_names(function)
+        self._configure(inner, name, description, options)
+
+    def _configure(
+        self, inner: "Tool[..., Any] | None", name: str | None, description: str | None, given: ToolOptions
+    ) -> None:
+        """Set the name, description and options. Those not given are `inner`'s."""
+        if unknown := given.keys() - _DEFAULTS.keys():
+            raise InvalidInput(f"A tool has no option {min(unknown)!r}. It has: {', '.join(_DEFAULTS)}.")
+        options: Json = {key: getattr(inner, key, value) for key, value in _DEFAULTS.items()} | dict(given)
+        timeout = options["timeout"]
+        if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
+            raise InvalidInput(f"A tool's timeout must be None or a number of seconds, not {timeout!r}.")
+        name = name or (inner.name if inner else name_of(self.function))
+        if name == "<lambda>":
+            raise InvalidInput("A lambda has no name to be called by. Write tool(lambda ..., name=...).")
+        self.name: str = checked_id("A tool's name", name)
+        self._description: str | None = inner._description if inner and description is None else description
+        self.end: bool = options["end"]
+        self.idempotent: bool = options["idempotent"]
+        self.approval: bool | Callable[..., bool] = options["approval"]
+        self.timeout: float | None = timeout
 
     @staticmethod
     def from_schema(
@@ -92,28 +111,31 @@ class Tool(Generic[P, R]):
         parameters = inspect.signature(self.approval).parameters
         if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
             return self.approval(**values)
-        if (
-            len(parameters) == 1
-            and not parameters.keys() <= self.spec.parameters.get("properties", {}).keys()
-        ):
+        known = self.spec.parameters.get("properties", {})
+        if len(parameters) == 1 and not parameters.keys() <= known.keys():
             return self.approval(values)
         return self.approval(**{name: values[name] for name in parameters if name in values})
 
     def repeats(self, other: "Tool[..., Any]") -> bool:
         """Whether this is the same tool, given twice."""
-        return self._uncached() == other._uncached()
+        return self._uncached() | {"_scope": None} == other._uncached() | {"_scope": None}
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":
-        """A tool in a class body that takes `self` binds to the instance, as a method does."""
-        first = next(iter(inspect.signature(self.function).parameters), None)
-        if instance is None or first != "self":
-            return self
+        """A tool in a class body that takes `self` or `cls` binds as its method would."""
+        if not isinstance(self.function, classmethod):
+            first = [parameter.name for parameter in parameters_of(self.function)[:1]]
+            if instance is None or first not in (["self"], ["cls"]):
+                return self
         bound: Tool[..., R] = copy(self)
         bound.function = self.function.__get__(instance, owner)
         return bound
+
+    @property
+    def __wrapped__(self) -> Callable[P, R]:
+        return self.function
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
@@ -143,9 +165,8 @@ class Tool(Generic[P, R]):
         return Signature(self.function, self.name, self._scope)
 
     def _uncached(self) -> Json:
-        return {
-            key: value for key, value in vars(self).items() if key not in ("spec", "_signature", "_validator")
-        }
+        cached = ("spec", "_signature", "_validator")
+        return {key: value for key, value in vars(self).items() if key not in cached}
 
 
 class _SchemaTool(Tool[..., Any]):
@@ -160,9 +181,8 @@ class _SchemaTool(Tool[..., Any]):
         try:
             self._validator.check_schema(self._parameters)
         except SchemaError as error:
-            raise InvalidInput(
-                f"The tool {self.name!r} has an invalid JSON Schema: {error.message}."
-            ) from error
+            problem = f"The tool {self.name!r} has an invalid JSON Schema: {error.message}."
+            raise InvalidInput(problem) from error
         return ToolSpec(self.name, self._description or "", self._parameters)
 
     def validate(self, arguments: Json) -> Json:
@@ -198,7 +218,13 @@ def tool(
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Make a function a tool, as `@tool` or `@tool(name=..., description=..., approval=True, ...)`."""
-    return partial(Tool, **options) if function is None else Tool(function, **options)
+    if function is None:
+        return partial(tool, **options)
+    if not isinstance(function, Tool):
+        return Tool(function, **options)
+    changed, name, description = copy(function), options.pop("name", None), options.pop("description", None)
+    changed._configure(function, name, description, cast(ToolOptions, options))
+    return changed
 
 
 def by_name(tools: Iterable[Callable[..., Any]]) -> dict[str, Tool[..., Any]]:
@@ -208,20 +234,5 @@ def by_name(tools: Iterable[Callable[..., Any]]) -> dict[str, Tool[..., Any]]:
     for item in tools:
         made = item if isinstance(item, Tool) else Tool(item)
         if named.setdefault(made.name, made) is not made and not made.repeats(named[made.name]):
-            raise InvalidInput(
-                f"Two tools are called {made.name!r}. Rename one with tool(function, name=...)."
-            )
+            raise InvalidInput(f"Two tools are called {made.name!r}. Rename one: tool(function, name=...).")
     return named
-
-
-def _name_of(function: Callable[..., Any]) -> str:
-    if isinstance(function, partial) and not hasattr(function, "__name__"):
-        return _name_of(function.func)
-    name: str = getattr(function, "__name__", type(function).__name__)
-    if name == "<lambda>":
-        raise InvalidInput("A lambda has no name for the model to call. Write tool(lambda ..., name=...).")
-    return name
-
-
-def _is_async(function: Callable[..., Any]) -> bool:
-    return inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
