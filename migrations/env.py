@@ -2,11 +2,12 @@
 
 from alembic import context
 
-from pixagent.store.schema import VERSION_TABLE, metadata
+from pixagent.store.schema import VERSION_TABLE, is_declared, metadata
 
 context.configure(
     connection=context.config.attributes["connection"],
     target_metadata=metadata,
+    include_name=is_declared,
     version_table=VERSION_TABLE,
     render_as_batch=True,
 )

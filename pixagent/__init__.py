@@ -1,5 +1,6 @@
 """Agents that live in SQL tables, with turns that are transactions."""
 
+from pixagent import display as _display
 from pixagent.agent import Agent
 from pixagent.conversation import Conversation
 from pixagent.errors import (
@@ -21,8 +22,9 @@ from pixagent.errors import (
     WrongUser,
 )
 from pixagent.events import Event, Plan, RunResult, StepResult
-from pixagent.messages import Media, ToolCall, Usage
+from pixagent.messages import Media, ToolCall, ToolResult, Usage
 from pixagent.models import MockModel, Model, Price
+from pixagent.models.embedders import Embedder, FunctionEmbedder
 from pixagent.runtime.hooks import AgentHooks, StepContext
 from pixagent.store.read import get_table, sql
 from pixagent.tools.context import ToolContext
@@ -35,7 +37,9 @@ __all__ = [
     "BudgetExceeded",
     "Conversation",
     "ConversationBusy",
+    "Embedder",
     "Event",
+    "FunctionEmbedder",
     "InvalidInput",
     "InvalidOutput",
     "LeaseLost",
@@ -58,6 +62,7 @@ __all__ = [
     "ToolCall",
     "ToolContext",
     "ToolError",
+    "ToolResult",
     "TurnFailed",
     "Usage",
     "WrongUser",
@@ -65,3 +70,5 @@ __all__ = [
     "sql",
     "tool",
 ]
+
+_display.attach()

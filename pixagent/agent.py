@@ -2,8 +2,9 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Executor
 from datetime import datetime, timedelta
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, Unpack
 
 from pixagent.calls import Calls
 from pixagent.conversation import Conversation
@@ -11,26 +12,40 @@ from pixagent.errors import InvalidInput, PendingCall
 from pixagent.events import RunResult
 from pixagent.media import Attachment
 from pixagent.models import Model, registry
+from pixagent.models.embedders import EmbedderSpec, Reranker, embedder_for, reranker_for, restore_embedder
 from pixagent.redaction import without_redacted
 from pixagent.runtime import drivers
+from pixagent.runtime.batch import BatchOptions, Outcome, Prompt, run_batch
 from pixagent.runtime.definition import Definition, Settings
 from pixagent.runtime.delegation import Handoff, SubAgent, check_same_database
 from pixagent.runtime.explaining import StoredTurn
 from pixagent.runtime.hooks import AgentHooks
 from pixagent.runtime.job import Job, Mode, job_for
 from pixagent.runtime.output import output_for
+from pixagent.runtime.replaying import Replay, ReplayOptions, replay
 from pixagent.runtime.resuming import Decision, resume
 from pixagent.runtime.toolset import Toolset
-from pixagent.store import agents, erasure, leases, teams, views
+from pixagent.search.memory import Hits
+from pixagent.store import agents, erasure, leases, reports, teams, views
 from pixagent.store.agents import Config
 from pixagent.store.contents import Content
 from pixagent.store.erasure import Erased
 from pixagent.store.location import Location, connect
+from pixagent.store.memory import Filter
 from pixagent.store.read import Table, table_of
 from pixagent.store.records import now
+from pixagent.store.reports import DailyUsage
 from pixagent.store.rows import Rows
+from pixagent.threads import in_thread
 from pixagent.tools.tool import Tool
 from pixagent.values import checked_id, checked_text
+
+
+class _Default(int):
+    """A number that can be told from the same one given by the caller."""
+
+
+_TEN = _Default(10)
 
 
 class Agent(Calls):
@@ -64,6 +79,13 @@ class Agent(Calls):
         output_retries: How often an invalid typed answer is sent back.
         max_total_tokens: Stop a run that has used this many, sub-agents included.
         max_cost_usd: Stop a run that has cost this much, sub-agents included.
+        embedder: Makes search hybrid: "local", "provider/model-id", a function or an `Embedder`.
+        reranker: Orders a search's candidates: "local", or a function of the query and texts.
+        recall: How many relevant older messages the model is shown with each turn.
+        recall_scope: Whether they come from this "conversation" or from all of its "user".
+        max_context_tokens: Bounds the context that a turn starts with. It lifts the default of
+            `n_latest_messages`.
+        compact: Replace what falls out of the window with a rolling summary.
         wait_timeout: How many seconds a turn waits for its conversation.
     """
 
@@ -78,7 +100,7 @@ class Agent(Calls):
         name: str | None = None,
         system_prompt: str | None = None,
         model: Model | str | None = None,
-        n_latest_messages: int | None = 10,
+        n_latest_messages: int | None = _TEN,
         tools: Iterable[Callable[..., Any]] | None = None,
         reset: bool = False,
         chat_kwargs: Mapping[str, Any] | None = None,
@@ -105,6 +127,12 @@ class Agent(Calls):
         output_retries: int = 2,
         max_total_tokens: int | None = None,
         max_cost_usd: float | None = None,
+        embedder: EmbedderSpec | None = None,
+        reranker: Reranker | str | None = None,
+        recall: int = 0,
+        recall_scope: Literal["conversation", "user"] = "conversation",
+        max_context_tokens: int | None = None,
+        compact: bool = False,
         wait_timeout: float = 120,
         _loaded: Config | None = None,
     ) -> None:
@@ -113,6 +141,8 @@ class Agent(Calls):
             "system_prompt", self.system_prompt if system_prompt is None else system_prompt
         )
         self.description = description or self.description
+        if n_latest_messages is _TEN:
+            n_latest_messages = None if max_context_tokens else int(_TEN)
         settings = Settings.checked(
             n_latest_messages=n_latest_messages,
             chat_kwargs=chat_kwargs or {},
@@ -131,6 +161,10 @@ class Agent(Calls):
             output_retries=output_retries,
             max_total_tokens=max_total_tokens,
             max_cost_usd=max_cost_usd,
+            recall=recall,
+            recall_scope=recall_scope,
+            max_context_tokens=max_context_tokens,
+            compact=compact,
             wait_timeout=wait_timeout,
         )
         if output_cls is not None:
@@ -156,7 +190,11 @@ class Agent(Calls):
             output_cls=output_cls,
             hooks=hooks,
             critic=critic._definition if critic else None,
+            embedder=None if embedder is None else embedder_for(embedder),
+            reranker=None if reranker is None else reranker_for(reranker),
         )
+        if critic:
+            check_same_database(self._definition, critic._definition)
         self._definition.register(evolve=evolve, reset=reset, adopt=_loaded is None or evolve)
         leases.recover(self._database)
 
@@ -177,6 +215,7 @@ class Agent(Calls):
         }
         stored["system_prompt"] = config.prompt.text
         stored["fallback_models"] = [registry.restore(*model) for model in config.settings["fallback_models"]]
+        stored["embedder"] = config.settings["embedder"] and restore_embedder(*config.settings["embedder"])
         agent = cls.__new__(cls)
         Agent.__init__(agent, name, **stored | changes, tools=tools, db=database, _loaded=config)
         return agent
@@ -188,6 +227,36 @@ class Agent(Calls):
     @property
     def tools(self) -> list[Tool[..., Any]]:
         return list(self._definition.toolset.tools.values())
+
+    # Batches
+
+    def map(
+        self,
+        prompts: Iterable[Prompt],
+        concurrency: int = 16,
+        job_id: str | None = None,
+        executor: Executor | None = None,
+        **options: Unpack[BatchOptions],
+    ) -> list[Outcome]:
+        """`run` each prompt, and give its result or its error, in order.
+
+        With a `job_id`, running it again does only what is unfinished. With an `executor`, its workers take
+        the turns.
+        """
+        return drivers.run(run_batch(self._definition, prompts, concurrency, job_id, executor, options))
+
+    async def a_map(
+        self,
+        prompts: Iterable[Prompt],
+        concurrency: int = 16,
+        job_id: str | None = None,
+        executor: Executor | None = None,
+        **options: Unpack[BatchOptions],
+    ) -> list[Outcome]:
+        """`map`, for async code."""
+        return await drivers.a_run(
+            run_batch(self._definition, prompts, concurrency, job_id, executor, options)
+        )
 
     # Tables
 
@@ -206,6 +275,10 @@ class Agent(Calls):
         """One row for each tool call."""
         return table_of(self._database, self.name, views.KINDS["tools"])
 
+    def usage(self, days: int | None = 30, user_id: str | None = None) -> DailyUsage:
+        """Tokens and cost for each UTC day, which a notebook draws as a chart. None is all days."""
+        return reports.daily_usage(self._database, self.name, days, user_id)
+
     # Conversations
 
     def conversation(self, conversation_id: str = "default", user_id: str | None = None) -> Conversation:
@@ -218,6 +291,22 @@ class Agent(Calls):
         if user_id is not None:
             table = table.where(table.user_id == checked_id("user_id", user_id))
         return table.order_by("last_activity", asc=False).limit(limit, offset).collect()
+
+    def search(
+        self,
+        query: str,
+        conversation_id: str | None = None,
+        user_id: str | None = None,
+        k: int = 10,
+        *,
+        include_tools: bool = False,
+    ) -> Hits:
+        """The `k` messages that bear most on any text, from one thread, one user or all of memory."""
+        return self._definition.search.find(query, k, Filter(conversation_id, user_id, include_tools))
+
+    async def a_search(self, query: str, *filters: Any, **options: Any) -> Hits:
+        """`search`, for async code."""
+        return await in_thread(lambda: self.search(query, *filters, **options))
 
     def forget(self, user_id: str) -> Erased:
         """Delete all of a user's threads. On SQLite the file is then rewritten, so that no trace is left."""
@@ -277,6 +366,14 @@ class Agent(Calls):
         return await drivers.a_run(
             resume(self._definition, turn_id, extras, Decision(False, call_ids, reason))
         )
+
+    def replay(self, turn_ids: Iterable[str], **changes: Unpack[ReplayOptions]) -> Replay:
+        """Run stored turns again with another `model` or `system_prompt`. No tool runs; nothing is stored."""
+        return drivers.run(replay(self._definition, turn_ids, changes, self._preset))
+
+    async def a_replay(self, turn_ids: Iterable[str], **changes: Unpack[ReplayOptions]) -> Replay:
+        """`replay`, for async code."""
+        return await drivers.a_run(replay(self._definition, turn_ids, changes, self._preset))
 
     # Teams
 

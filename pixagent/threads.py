@@ -64,7 +64,7 @@ async def iterate_in_thread(items: Generator[T, None, None]) -> AsyncGenerator[T
 
 
 def in_background(awaitable: Awaitable[T]) -> Future[T]:
-    """Run an awaitable on the process's one background loop.
+    """Run an awaitable on a background loop.
 
     The loop outlives the call, so that async tools can share clients and connections.
     """
@@ -74,7 +74,7 @@ def in_background(awaitable: Awaitable[T]) -> Future[T]:
 
     if threading.current_thread().name == _LOOP_THREAD:  # it cannot wait for itself
         return spawn(lambda: asyncio.run(run()))
-    return asyncio.run_coroutine_threadsafe(run(), _background_loop())
+    return asyncio.run_coroutine_threadsafe(run(), background_loop(_LOOP_THREAD))
 
 
 def wait_for(awaitable: Awaitable[T]) -> T:
@@ -90,9 +90,10 @@ _LOOP_THREAD = "pixagent-loop"
 
 
 @cache
-def _background_loop() -> asyncio.AbstractEventLoop:
+def background_loop(name: str) -> asyncio.AbstractEventLoop:
+    """This process's event loop of that name, on a thread of its own."""
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name=_LOOP_THREAD, daemon=True).start()
+    threading.Thread(target=loop.run_forever, name=name, daemon=True).start()
     return loop
 
 
@@ -102,4 +103,4 @@ def at_fork(**handlers: Callable[[], object]) -> None:
         os.register_at_fork(**handlers)
 
 
-at_fork(after_in_child=_background_loop.cache_clear)
+at_fork(after_in_child=background_loop.cache_clear)

@@ -11,6 +11,13 @@ Time = sa.DateTime(timezone=True)
 
 
 def upgrade() -> None:
+    _turns()
+    _windows()
+    _search()
+    _knowledge()
+
+
+def _turns() -> None:
     op.create_table(
         "pixagent_base_agents",
         sa.Column("id", Id, nullable=False),
@@ -72,19 +79,14 @@ def upgrade() -> None:
         sa.UniqueConstraint("agent", "key", name="pixagent_base_conversations_one_agent_key"),
         sqlite_autoincrement=True,
     )
-    op.create_index(
-        "pixagent_base_conversations_by_prompt",
-        "pixagent_base_conversations",
-        ["prompt"],
-        sqlite_where=sa.text("prompt IS NOT NULL"),
-        postgresql_where=sa.text("prompt IS NOT NULL"),
+    _partial(
+        "pixagent_base_conversations_by_prompt", "pixagent_base_conversations", "prompt", "prompt IS NOT NULL"
     )
-    op.create_index(
+    _partial(
         "pixagent_base_conversations_by_user_id",
         "pixagent_base_conversations",
-        ["user_id"],
-        sqlite_where=sa.text("user_id IS NOT NULL"),
-        postgresql_where=sa.text("user_id IS NOT NULL"),
+        "user_id",
+        "user_id IS NOT NULL",
     )
     op.create_table(
         "pixagent_base_leases",
@@ -148,13 +150,7 @@ def upgrade() -> None:
     )
     op.create_index("pixagent_base_turns_by_branch_seq", "pixagent_base_turns", ["branch", "seq"])
     op.create_index("pixagent_base_turns_by_conversation", "pixagent_base_turns", ["conversation"])
-    op.create_index(
-        "pixagent_base_turns_by_parent",
-        "pixagent_base_turns",
-        ["parent"],
-        sqlite_where=sa.text("parent IS NOT NULL"),
-        postgresql_where=sa.text("parent IS NOT NULL"),
-    )
+    _partial("pixagent_base_turns_by_parent", "pixagent_base_turns", "parent", "parent IS NOT NULL")
     op.create_table(
         "pixagent_base_holds",
         sa.Column("turn", Id, nullable=False),
@@ -186,6 +182,7 @@ def upgrade() -> None:
         sa.Column("history_tip", Id),
         sa.Column("history_since", sa.Integer),
         sa.Column("options", sa.Text),
+        sa.Column("recalled", sa.Text),
         sa.Column("error", sa.Text),
         sa.Column("notice", sa.Text),
         sa.Column("note", sa.Text),
@@ -213,3 +210,94 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["turn"], ["pixagent_base_turns.id"]),
         sa.PrimaryKeyConstraint("turn", "model_call", "part"),
     )
+
+
+def _windows() -> None:
+    op.create_table(
+        "pixagent_base_cuts",
+        sa.Column("id", Id, primary_key=True),
+        sa.Column("turn", Id, sa.ForeignKey("pixagent_base_turns.id"), nullable=False),
+        sa.Column("branch", Id, nullable=False),
+        sa.Column("seq", sa.Integer, nullable=False),
+        sa.Column("since", sa.Integer, nullable=False),
+        sa.Column("message_count", sa.Integer, nullable=False),
+        sa.Column("bounds", sa.Text, nullable=False),
+        sa.Column("created_at", Time, nullable=False),
+        sa.Column("summary", sa.Text),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("pixagent_base_cuts_by_turn", "pixagent_base_cuts", ["turn"])
+    op.create_index("pixagent_base_cuts_by_branch_seq", "pixagent_base_cuts", ["branch", "seq"])
+
+
+def _search() -> None:
+    if op.get_bind().dialect.name == "sqlite":
+        op.execute(
+            "CREATE VIRTUAL TABLE pixagent_base_terms"
+            " USING fts5(terms, content='', detail=none, tokenize=ascii)"
+        )
+    else:
+        op.execute("CREATE TABLE pixagent_base_terms (key bigint PRIMARY KEY, terms tsvector NOT NULL)")
+        op.execute("CREATE INDEX pixagent_base_terms_by_terms ON pixagent_base_terms USING gin (terms)")
+    _partial("pixagent_base_spans_rewound", "pixagent_base_spans", "branch", "last_seq < reach")
+    op.create_table(
+        "pixagent_base_spaces",
+        sa.Column("id", Id, primary_key=True),
+        sa.Column("corpus", sa.Text, nullable=False),
+        sa.Column("embedder", sa.Text, nullable=False),
+        sa.Column("version", sa.Integer, nullable=False),
+        sa.UniqueConstraint("corpus", "embedder", name="pixagent_base_spaces_one_corpus_embedder"),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "pixagent_base_vectors",
+        sa.Column("space", Id, sa.ForeignKey("pixagent_base_spaces.id"), primary_key=True),
+        sa.Column("key", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("version", sa.Integer, nullable=False),
+        sa.Column("vector", sa.LargeBinary().with_variant(sa.ARRAY(sa.REAL), "postgresql")),
+    )
+    op.create_index(
+        "pixagent_base_vectors_by_space_version_key", "pixagent_base_vectors", ["space", "version", "key"]
+    )
+
+
+def _knowledge() -> None:
+    op.create_table(
+        "pixagent_base_collections",
+        sa.Column("id", Id, primary_key=True),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("chunk_count", sa.BigInteger, nullable=False),
+        sa.Column("keys_used", sa.BigInteger, nullable=False),
+        sa.Column("embedder", sa.Text),
+        sa.Column("embedder_settings", sa.Text),
+        sa.UniqueConstraint("name", name="pixagent_base_collections_one_name"),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "pixagent_base_documents",
+        sa.Column("id", Id, primary_key=True),
+        sa.Column("collection", Id, sa.ForeignKey("pixagent_base_collections.id"), nullable=False),
+        sa.Column("source", sa.Text, nullable=False),
+        sa.Column("digest", sa.Text, nullable=False),
+        sa.Column("added_at", Time, nullable=False),
+        sa.Column("mime_type", sa.Text),
+        sa.Column("data", sa.LargeBinary),
+        sa.UniqueConstraint("collection", "source", name="pixagent_base_documents_one_collection_source"),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "pixagent_base_chunks",
+        sa.Column("key", Id, primary_key=True, autoincrement=False),
+        sa.Column("document", Id, sa.ForeignKey("pixagent_base_documents.id"), nullable=False),
+        sa.Column("seq", sa.Integer, nullable=False),
+        sa.Column("page", sa.Integer),
+        sa.Column("row", sa.Integer),
+        sa.Column("heading", sa.Text),
+        sa.Column("text", sa.Text, nullable=False),
+    )
+    op.create_index("pixagent_base_chunks_by_document", "pixagent_base_chunks", ["document"])
+
+
+def _partial(name: str, table: str, column: str, condition: str) -> None:
+    where = sa.text(condition)
+    op.create_index(name, table, [column], sqlite_where=where, postgresql_where=where)

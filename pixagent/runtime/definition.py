@@ -10,9 +10,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pixagent.errors import InvalidInput, SchemaConflict
 from pixagent.messages import Json
 from pixagent.models import Model
+from pixagent.models.embedders import Embedder, Reranker
 from pixagent.redaction import redacted
 from pixagent.runtime.hooks import AgentHooks
 from pixagent.runtime.toolset import Toolset
+from pixagent.search.memory import MemorySearch
 from pixagent.store import agents
 from pixagent.store.agents import Config, Registration
 from pixagent.store.contents import Content, tools_from
@@ -47,6 +49,10 @@ class Settings(BaseModel):
     output_retries: Count
     max_total_tokens: Positive | None
     max_cost_usd: Annotated[float, Field(gt=0)] | None
+    recall: Annotated[int, Field(ge=0, le=1_000)]
+    recall_scope: Literal["conversation", "user"]
+    max_context_tokens: Positive | None
+    compact: bool
     wait_timeout: Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
     @classmethod
@@ -80,6 +86,8 @@ class Definition:
     output_cls: Any
     hooks: AgentHooks | None
     critic: "Definition | None"
+    embedder: Embedder | None = None
+    reranker: Reranker | None = None
     registration: Registration = Registration(0, 0)  # noqa: RUF009
 
     def __post_init__(self) -> None:
@@ -87,11 +95,16 @@ class Definition:
         settings = self.settings.stored() | {
             "model_settings": self.model.settings(),
             "fallback_models": [[model.name, model.settings()] for model in self.fallback_models],
+            "embedder": self.embedder and [self.embedder.name, self.embedder.settings()],
         }
         toolset = self.absent_tools or Content.of_tools(own)
         self.config = Config(
             self.model.name, self.prompt, toolset, json.loads(json.dumps(settings, sort_keys=True))
         )
+
+    @property
+    def search(self) -> MemorySearch:
+        return MemorySearch(self.database, self.registration.agent, self.embedder, self.reranker)
 
     def register(self, *, evolve: bool = False, reset: bool = False, adopt: bool = True) -> None:
         check = (lambda _: None) if evolve else self._check

@@ -93,6 +93,16 @@ class Job:
     def address(self) -> Address:
         return Address(*self.definition.registration, self.conversation_id, self.user_id)
 
+    @property
+    def bounds(self) -> str | None:
+        """What the window's stored cuts are kept under, if it is cut in blocks. An override makes none."""
+        settings = self.definition.settings
+        if self.memory is not None or self.n_latest != settings.n_latest_messages or self.n_latest == 0:
+            return None
+        if settings.compact:
+            return "compact"
+        return f"{settings.max_context_tokens} {self.n_latest}" if settings.max_context_tokens else None
+
     def streamed(self) -> Reader:
         """Have the turn emit events, and give the reader that its stream keeps up to date."""
         self.reader = Reader()
@@ -129,9 +139,8 @@ class Job:
             columns["prompt"] = self.prompt.into(bodies)
         n_latest = self.n_latest if self.memory is None else 0
         parent = self.parent.record.id if self.parent else None
-        return Draft(
-            self.turn_id, self.is_repeatable, self.message, self.media, n_latest, parent, columns, bodies
-        )
+        said = (self.turn_id, self.is_repeatable, self.message, self.media)
+        return Draft(*said, n_latest, self.bounds, parent, columns, bodies)
 
 
 def new_id() -> str:

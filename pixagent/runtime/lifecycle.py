@@ -2,18 +2,20 @@
 
 import asyncio
 from contextlib import suppress
-from functools import partial
 
 from pixagent.errors import ApprovalRequired, PendingCall, PixagentError, StoreError, TurnFailed
 from pixagent.events import DoneEvent, RunResult
 from pixagent.redaction import scrub_error
+from pixagent.runtime.context import arrange_context
 from pixagent.runtime.delegation import team_of
 from pixagent.runtime.effects import Abandoned, Flow, Store
 from pixagent.runtime.job import Job
 from pixagent.runtime.loop import converse
 from pixagent.runtime.queueing import at_head_of_queue
 from pixagent.runtime.results import run_result
+from pixagent.runtime.tracing import traced_turn
 from pixagent.runtime.turn import Turn, output_of
+from pixagent.search.background import embed_soon
 from pixagent.store import leases, teams, turns
 from pixagent.store.holders import Lease
 from pixagent.store.transaction import Transaction
@@ -34,7 +36,7 @@ def take_turn(job: Job) -> Flow[RunResult]:
                 result = stored_result(job, begun)
             else:
                 turn = Turn(job, lease, begun, (draft.columns["options"] or {}).get("memory"))
-                result = yield from _run_and_commit(turn)
+                result = yield from traced_turn(turn, _run_and_commit(turn))
         except GeneratorExit as error:  # dropped by its driver, which will carry out nothing more
             with suppress(StoreError):
                 _rollback(lease, turn, error).run()
@@ -60,31 +62,23 @@ def stored_result(job: Job, stored: Stored) -> RunResult:
 
 def _run_and_commit(turn: Turn) -> Flow[RunResult]:
     job, record = turn.job, turn.record
+    yield from arrange_context(turn)
     try:
         answer = yield from converse(turn)
     except ApprovalRequired:
         raise (yield from _pause(turn)) from None
     record.answer = answer.text
-    result = run_result(
-        job.definition.name,
-        job.conversation_id,
-        job.turn_id,
-        record,
-        answer.stop_reason,
-        turn.spent,
-        turn.output,
-    )
-    entries = list(
-        {**turn.unsaved, record.replies()[-1]: None}
-    )  # the last reply gives up its copy of the answer
-    commit = partial(
-        turns.commit, lease=turn.lease, started=turn.started, entries=entries, bodies=turn.bodies
-    )
-    yield from Store(
-        turn.database,
-        partial(commit, stop_reason=answer.stop_reason, elapsed_ms=turn.elapsed_ms),
-        synced=True,
-    )
+    names = (job.definition.name, job.conversation_id, job.turn_id)
+    result = run_result(*names, record, answer.stop_reason, turn.spent, turn.output)
+    # The last reply is written again, to give up its copy of the answer.
+    entries, elapsed_ms = list({**turn.unsaved, record.replies()[-1]: None}), turn.elapsed_ms
+
+    def commit(tx: Transaction) -> None:
+        turns.commit(tx, turn.lease, turn.started, entries, turn.bodies, answer.stop_reason, elapsed_ms)
+
+    yield from Store(turn.database, commit, synced=True)
+    if job.definition.embedder:
+        embed_soon(job.definition.search.finder)
     return result
 
 

@@ -13,7 +13,8 @@ from pixagent.redaction import redacted
 from pixagent.runtime.output import Output
 from pixagent.runtime.turn import Turn
 from pixagent.runtime.window import Window
-from pixagent.store import contents, history
+from pixagent.store import contents, history, memory
+from pixagent.store.contents import Content
 from pixagent.store.records import ModelCall, TurnRecord, stored_messages
 from pixagent.store.transaction import Transaction
 
@@ -28,7 +29,7 @@ _ABOUT_OUTPUT = re.compile(
 class Question:
     """What is asked of the model, beyond the conversation."""
 
-    purpose: Literal["answer", "plan"]
+    purpose: Literal["answer", "plan", "review", "summary"]
     tool_choice: Literal["auto", "required", "none"] = "auto"
     allowed_tools: Sequence[str] = ()
     output: Output | None = None
@@ -37,7 +38,7 @@ class Question:
 def prepare(turn: Turn, question: Question, model: Model) -> tuple[ModelCall, Request]:
     """The next request and its log entry. What the model would refuse is asked for in words instead."""
     tools, notes, refused = turn.toolset.specs, list(turn.notes), turn.refused | model.refuses
-    choice, output = question.tool_choice if tools else "auto", question.output
+    choice, output, window = question.tool_choice if tools else "auto", question.output, turn.window
     if choice == "required" and "forced_tools" in refused:
         choice = "auto"
         notes.append(f"Reply by calling a tool: {', '.join(question.allowed_tools or turn.toolset.tools)}.")
@@ -50,6 +51,7 @@ def prepare(turn: Turn, question: Question, model: Model) -> tuple[ModelCall, Re
     facts = {
         "prompt": turn.keep(turn.prompt),
         "memory": turn.memory,
+        "summary": window.summary and turn.keep(window.summary),
         "tools": tools and turn.keep(turn.toolset.content),
         "tool_choice": choice != "auto" and choice,
         "allowed_tools": list(question.allowed_tools),
@@ -64,15 +66,16 @@ def prepare(turn: Turn, question: Question, model: Model) -> tuple[ModelCall, Re
         purpose=question.purpose,
         actor=None if turn.actor is turn.job.definition else turn.actor.name,
         model=model.name,
-        history_tip=turn.window.tip,
-        history_since=turn.window.since,
+        history_tip=window.tip,
+        history_since=window.since,
         options={name: value for name, value in facts.items() if value},
         notice=turn.notice,
         note="\n\n".join(notes) or None,
+        recalled=[{"turn_id": hit.turn_id, "role": hit.role} for hit in window.recalled] or None,
     )
     request = Request(
         turn.prompt.text,
-        (*turn.window.messages, *turn.record.transcript(call)),
+        (*window.messages, *turn.record.transcript(call)),
         tools,
         choice,
         tuple(question.allowed_tools),
@@ -89,7 +92,12 @@ def rebuild(tx: Transaction, record: TurnRecord, call: ModelCall) -> Request:
     facts: Json = call.options
     bodies = contents.held_by(tx, record.id) | contents.load(tx, [facts["prompt"], facts.get("tools")])
     given = stored_messages(facts["memory"], bodies) if "memory" in facts else None
-    window = Window(history.window(tx, call.history_tip, call.history_since), given)
+    window = Window(
+        history.window(tx, call.history_tip, call.history_since),
+        given,
+        Content(bodies[facts["summary"]], facts["summary"]) if "summary" in facts else None,
+        memory.recalled_by(tx, record.id, call.recalled) if call.recalled else (),
+    )
     return Request(
         bodies[facts["prompt"]],
         (*window.messages, *record.transcript(call)),
@@ -116,4 +124,4 @@ def _window_will_grow(turn: Turn) -> bool:
     """Whether the thread's next turn will still start where this one does."""
     job, length = turn.job, turn.started.conversation.message_count
     is_one_off = job.memory is not None or (job.mode == "run" and not length)
-    return not is_one_off and (job.n_latest is None or length + 2 <= job.n_latest)
+    return not is_one_off and (bool(job.bounds) or job.n_latest is None or length + 2 <= job.n_latest)

@@ -1,6 +1,7 @@
 """A turn in progress: who acts, what has happened, and what is not saved yet."""
 
 import inspect
+import threading
 import time
 
 from pixagent.errors import BudgetExceeded
@@ -21,6 +22,8 @@ from pixagent.store.records import ModelCall, ToolRun
 from pixagent.store.transaction import Transaction
 from pixagent.store.turns import Started
 
+_SPENDING = threading.Lock()  # sub-agents on threads add to one caller's total
+
 
 class Turn:
     """A resumed turn runs the loop from the top, and finds in `record` what it need not do again."""
@@ -32,7 +35,7 @@ class Turn:
         self.record = started.record
         self.database = job.definition.database
         self.settings = job.definition.settings
-        self.window = Window(started.window, job.memory)
+        self.window = Window(started.window, job.memory, started.cut.summary)
         self.memory = memory  # the digest of the messages that stand in for the window
         self.recorded = {(call.step, call.purpose): call for call in self.record.replies()}
         self.spent = started.spent or NO_USAGE
@@ -97,10 +100,9 @@ class Turn:
 
     def save(self, *entries: ModelCall | ToolRun, synced: bool = False) -> Flow[None]:
         """Write these and whatever else is unsaved. Raises `LeaseLost` if the turn may not go on."""
-        self.unsaved.update(dict.fromkeys(entries))
-        if not self.unsaved:
+        if not (self.unsaved or entries):
             return
-        saving, bodies = list(self.unsaved), dict(self.bodies)
+        saving, bodies = list(self.unsaved | dict.fromkeys(entries)), dict(self.bodies)
 
         def write(tx: Transaction) -> None:
             leases.fence(tx, self.lease)
@@ -131,8 +133,9 @@ class Turn:
                 yield from Await(awaited_inside(self.lease, outcome))
 
     def spend(self, usage: Usage | None) -> None:
-        for turn in self.lineage:
-            turn.spent += usage or Usage()
+        with _SPENDING:
+            for turn in self.lineage:
+                turn.spent += usage or Usage()
 
     def check_budget(self) -> None:
         for turn in self.lineage:

@@ -11,6 +11,7 @@ from sqlalchemy import (
     DateTime,
     Double,
     Integer,
+    TableValuedAlias,
     Text,
     TypeDecorator,
     bindparam,
@@ -85,6 +86,26 @@ class _Values(TypeDecorator[list[Any]]):
 
     def process_bind_param(self, value: Any, dialect: Dialect) -> Any:
         return dumps(list(value))
+
+
+class _Listed(FunctionElement[Any]):
+    name = "listed"
+    inherit_cache = True
+
+
+def listed(name: str) -> TableValuedAlias:
+    """A table of the items of the list that is given as the parameter `name`, in the column `value`."""
+    return _Listed(bindparam(name, type_=_Values())).table_valued("value")
+
+
+@compiles(_Listed, "sqlite")
+def _sqlite_listed(element: _Listed, compiler: SQLCompiler, **options: Any) -> str:
+    return f"json_each({compiler.process(element.clauses, **options)})"
+
+
+@compiles(_Listed, "postgresql")
+def _postgres_listed(element: _Listed, compiler: SQLCompiler, **options: Any) -> str:
+    return f"json_array_elements_text({compiler.process(element.clauses, **options)}::json)"
 
 
 class _Among(FunctionElement[bool]):

@@ -47,6 +47,15 @@ class Database:
         """Run an operation outside any transaction of ours."""
         return self.patiently(partial(self._read, operation))
 
+    def snapshot(self, operation: Operation[T]) -> T:
+        """Run an operation that reads, and that sees no write made after it began."""
+
+        def frozen(tx: Transaction) -> T:
+            self.dialect.freeze(tx)  # the pool rolls it back
+            return operation(tx)
+
+        return self.read(frozen)
+
     def write(self, operation: Operation[T], synced: bool = True) -> T:
         """Run an operation in a transaction. If `synced`, it is on disk when this returns."""
         return self.patiently(partial(self._write, operation, synced))
@@ -70,7 +79,7 @@ class Database:
     @contextmanager
     def connection(self) -> Iterator[tuple[Connection, Transaction]]:
         """A synced write that others use through SQLAlchemy: a tool's, or a migration's."""
-        with self._write_lock, self._checkout(self.engine.connect) as connection, connection.begin():
+        with self._loans, self._checkout(self.engine.connect) as connection, connection.begin():
             tx = Transaction(self.dialect, connection.connection.dbapi_connection)
             self.dialect.begin(tx, synced=True)
             self.dialect.lend(tx)
@@ -95,6 +104,8 @@ class Database:
         single = self.dialect.single_writer
         # Threads queue on a lock, since SQLite's own way of waiting is to sleep and poll.
         self._write_lock = threading.RLock() if single else nullcontext()
+        # Tools may hold connections for long, and must leave some for turns and heartbeats.
+        self._loans = self._write_lock if single else threading.Semaphore(_THREADS - 2)
         self._gate = threading.RLock() if single else nullcontext()
         self._lent_to: set[int] = set()
         self._readers = Workers(threads=_THREADS, batch=1)

@@ -18,6 +18,10 @@ class Dialect(ABC):
     """Whether writes take turns, so that waiting ones do well to share a commit."""
     replace_view: str
 
+    @property
+    def name(self) -> str:
+        return self.compiler.name
+
     @abstractmethod
     def engine(self, url: URL) -> Engine: ...
 
@@ -28,6 +32,10 @@ class Dialect(ABC):
     @abstractmethod
     def begin(self, tx: Transaction, synced: bool) -> None:
         """Start a write. If `synced`, its commit waits for the disk."""
+
+    @abstractmethod
+    def freeze(self, tx: Transaction) -> None:
+        """Start a read whose statements all see the same moment. It holds up no writer."""
 
     def restore(self, tx: Transaction, synced: bool) -> None:  # noqa: B027
         """Undo what `begin` set on the connection, which may be the application's own."""

@@ -6,12 +6,13 @@ from typing import TypedDict
 
 from sqlalchemy import Column, bindparam, delete, exists, func, select, update
 
-from pixagent.store import contents
+from pixagent.store import contents, memory
 from pixagent.store.columns import among
 from pixagent.store.schema import (
     agents,
     configs,
     conversations,
+    cuts,
     holds,
     leases,
     model_calls,
@@ -85,6 +86,8 @@ def erase(tx: Transaction, ids: Collection[int], *, sub_agents: bool = True) -> 
         doomed = tx.scalars(_TURNS, ids=ids)
         digests.update(tx.scalars(_HELD, turns=doomed))
         erased["messages"] += tx.scalars(_MESSAGES, turns=doomed)[0]
+        memory.unindex_turns(tx, doomed)
+        _delete(tx, cuts.c.turn, doomed)
         _delete(tx, holds.c.turn, doomed)
         erased["tool_calls"] += _delete(tx, tool_calls.c.turn, doomed)
         erased["model_calls"] += _delete(tx, model_calls.c.turn, doomed)

@@ -28,8 +28,9 @@ _MODEL_CALLS = (
 )
 _WHOLE_TOOL_CALLS = select(tool_calls).where(among(tool_calls.c.turn, "turns"))
 # An output that was shown cut may be huge, and later turns need only what was shown.
-_shown = type_coerce(case((tool_calls.c.told.is_(None), tool_calls.c.output)), JsonText).label("output")
-_TOOL_CALLS = _WHOLE_TOOL_CALLS.with_only_columns(*(c for c in tool_calls.c if c.name != "output"), _shown)
+SHOWN_OUTPUT = type_coerce(case((tool_calls.c.told.is_(None), tool_calls.c.output)), JsonText).label("output")
+_small = [column for column in tool_calls.c if column.name != "output"]
+_TOOL_CALLS = _WHOLE_TOOL_CALLS.with_only_columns(*_small, SHOWN_OUTPUT)
 
 
 def window(tx: Transaction, tip: int | None, since: int | None) -> list[TurnRecord]:

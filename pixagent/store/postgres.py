@@ -53,6 +53,9 @@ class Postgres(Dialect):
             + ("" if synced else "; SET LOCAL synchronous_commit = off")
         )
 
+    def freeze(self, tx: Transaction) -> None:
+        tx.script(f"{_start(tx)} ISOLATION LEVEL REPEATABLE READ READ ONLY")
+
     def lend(self, tx: Transaction) -> None:
         tx.script("SET LOCAL idle_in_transaction_session_timeout TO DEFAULT")
 

@@ -114,6 +114,7 @@ class ModelCall:
     error: str | None = None
     reply: Message = Message("assistant", ())  # noqa: RUF009
     runs: list[ToolRun] = field(default_factory=list)
+    recalled: list[Json] | None = None
 
     def receive(self, reply: Message) -> None:
         self.reply = reply
@@ -151,6 +152,7 @@ class ModelCall:
             "history_tip": self.history_tip,
             "history_since": self.history_since,
             "options": self.options or None,
+            "recalled": self.recalled,
             "error": self.error,
             "notice": self.notice,
             "note": self.note,
@@ -166,6 +168,7 @@ class ModelCall:
             *(row.position, row.step, row.purpose, row.actor, row.model, row.history_tip, row.history_since),
             *(row.options or {}, row.notice, row.note, row.started_at, row.latency_ms, row.first_token_ms),
             *(usage, row.stop_reason, row.error),
+            recalled=row.recalled,
         )
         text = (answer or "") if row.text is None else row.text
         call.receive(Message("assistant", tuple(_parts_from_json(row.parts, text)), row.origin))
@@ -183,14 +186,20 @@ class TurnRecord:
     seq: int | None = None
     calls: list[ModelCall] = field(default_factory=list)
 
+    @property
+    def message_count(self) -> int:
+        return (self.user_message is not None) + (self.answer is not None)
+
     def replies(self) -> list[ModelCall]:
-        return [call for call in self.calls if call.error is None]
+        return [call for call in self.calls if call.error is None and call.purpose != "summary"]
 
     def transcript(self, upto: ModelCall) -> list[Message]:
-        """The turn as the model sees it in one call."""
+        """The turn as the model sees it in one call. A summary sees none of it, as it may be rolled back."""
+        if upto.purpose == "summary":
+            return list(upto.preface())
         messages = self._opening()
-        for call in self.calls[: upto.position]:
-            if call.error is None:
+        for call in self.replies():
+            if call.position < upto.position:
                 messages += (*call.preface(), *call.exchange())
         return [*messages, *upto.preface()]
 
@@ -217,14 +226,7 @@ class TurnRecord:
 
 def store_messages(messages: Iterable[Message], bodies: Bodies) -> str:
     """Add messages of text and media to `bodies`, and give the digest to find them by."""
-    listed = [
-        {
-            "role": m.role,
-            "text": m.text,
-            "media": refer_to(m.media, bodies),
-        }
-        for m in messages
-    ]
+    listed = [{"role": m.role, "text": m.text, "media": refer_to(m.media, bodies)} for m in messages]
     return Content.of(dumps(listed)).into(bodies)
 
 

@@ -10,6 +10,8 @@ Large values come last in a row, because SQLite reads through them to reach late
 from typing import Any
 
 from sqlalchemy import (
+    ARRAY,
+    REAL,
     BigInteger,
     Boolean,
     Column,
@@ -29,6 +31,8 @@ from pixagent.store.columns import Id, JsonText, Time
 
 REVISION = "0001"
 VERSION_TABLE = "pixagent_alembic_version"
+# The keyword index, which is FTS5 on SQLite and a GIN-indexed tsvector on PostgreSQL (index.py).
+TERMS_TABLE = "pixagent_base_terms"
 OPEN_END = 2**31 - 1
 
 metadata = MetaData(
@@ -148,6 +152,22 @@ spans = Table(
     Column("reach", Integer, nullable=False),  # and how much ever was, before any rewind
     sqlite_with_rowid=False,
 )
+_rewound = text("last_seq < reach")
+Index("pixagent_base_spans_rewound", spans.c.branch, sqlite_where=_rewound, postgresql_where=_rewound)
+
+# Where a bounded window starts: after the turn at `branch` and `seq`, on every path through it.
+cuts = _entity(
+    "cuts",
+    _owner("turn", turns, index=True),
+    Column("branch", Id, nullable=False),
+    Column("seq", Integer, nullable=False),
+    Column("since", Integer, nullable=False),  # the first message that stays
+    Column("message_count", Integer, nullable=False),  # when it was made; a rewind to before undoes it
+    Column("bounds", Text, nullable=False),  # the settings that it holds for
+    Column("created_at", Time, nullable=False),
+    Column("summary", Text),  # of all that came before; `turn` holds this digest
+)
+Index(None, cuts.c.branch, cuts.c.seq)
 
 # The queue for each conversation. The lowest ticket holds it.
 leases = Table(
@@ -184,6 +204,7 @@ model_calls = Table(
     Column("history_tip", Id),
     Column("history_since", Integer),
     Column("options", JsonText),  # how the request differed from the turn's plain one
+    Column("recalled", JsonText),
     Column("error", Text),
     Column("notice", Text),
     Column("note", Text),
@@ -219,3 +240,62 @@ holds = Table(
     Column("digest", Text, ForeignKey(contents.c.digest), primary_key=True, index=True),
     sqlite_with_rowid=False,
 )
+
+# The vectors that one embedder gives for one agent's memory or one Knowledge.
+spaces = _entity(
+    "spaces",
+    Column("corpus", Text, nullable=False),
+    Column("embedder", Text, nullable=False),
+    Column("version", Integer, nullable=False),  # counts the batches stored
+    UniqueConstraint("corpus", "embedder"),
+)
+
+vectors = Table(
+    "pixagent_base_vectors",
+    metadata,
+    _owner("space", spaces, primary_key=True),
+    Column("key", BigInteger, primary_key=True, autoincrement=False),
+    Column("version", Integer, nullable=False),  # the batch that it came in; 0 while it waits for one
+    Column("vector", LargeBinary().with_variant(ARRAY(REAL), "postgresql")),
+)
+Index(None, vectors.c.space, vectors.c.version, vectors.c.key)
+
+# One for each Knowledge.
+collections = _entity(
+    "collections",
+    Column("name", Text, nullable=False, unique=True),
+    Column("chunk_count", BigInteger, nullable=False),
+    Column("keys_used", BigInteger, nullable=False),
+    Column("embedder", Text),
+    Column("embedder_settings", JsonText),
+)
+
+documents = _entity(
+    "documents",
+    _owner("collection", collections),
+    Column("source", Text, nullable=False),
+    Column("digest", Text, nullable=False),
+    Column("added_at", Time, nullable=False),
+    Column("mime_type", Text),
+    Column("data", LargeBinary),  # the original, if it is an image, a recording or a video
+    UniqueConstraint("collection", "source"),
+)
+
+chunks = Table(
+    "pixagent_base_chunks",
+    metadata,
+    Column("key", Id, primary_key=True, autoincrement=False),
+    _owner("document", documents, index=True),
+    Column("seq", Integer, nullable=False),
+    Column("page", Integer),
+    Column("row", Integer),
+    Column("heading", Text),
+    Column("text", Text, nullable=False),
+)
+
+
+def is_declared(name: str | None, kind: str, _: object) -> bool:
+    """Alembic's `include_name`. It leaves out what `metadata` cannot describe, and others' tables."""
+    if kind == "table":
+        return (name or "").startswith("pixagent_base_") and not (name or "").startswith(TERMS_TABLE)
+    return not (name or "").startswith(f"{vectors.name}_near_")

@@ -11,6 +11,7 @@ from sqlalchemy.dialects import sqlite
 from pixagent.errors import StoreError
 from pixagent.store.columns import among
 from pixagent.store.dialect import Dialect
+from pixagent.store.schema import TERMS_TABLE
 from pixagent.store.transaction import Transaction
 
 BUSY_SECONDS = 30
@@ -54,6 +55,10 @@ class Sqlite(Dialect):
         tx.script("PRAGMA synchronous = FULL" if synced else "PRAGMA synchronous = NORMAL")
         tx.script("BEGIN IMMEDIATE")
 
+    def freeze(self, tx: Transaction) -> None:
+        if not tx.connection.in_transaction:
+            tx.script("BEGIN")
+
     def restore(self, tx: Transaction, synced: bool) -> None:
         if not synced:
             tx.script("PRAGMA synchronous = FULL")
@@ -84,7 +89,10 @@ class Sqlite(Dialect):
             tx.script("PRAGMA query_only = OFF")
 
     def purge(self, tx: Transaction) -> None:
-        """`secure_delete` is not enough: it misses the copies that page splits leave behind."""
+        """`secure_delete` is not enough: it misses the copies that page splits leave behind. FTS5 keeps
+        deleted terms until it merges its segments."""
+        tx.script(f"INSERT INTO {TERMS_TABLE} ({TERMS_TABLE}) VALUES ('optimize')")
+        tx.connection.commit()
         tx.script("VACUUM")
         tx.script("PRAGMA wal_checkpoint(TRUNCATE)")
         if tx.cursor.fetchall()[0][0]:

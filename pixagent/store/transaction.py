@@ -37,6 +37,11 @@ class Transaction:
     def all(self, statement: ClauseElement, /, **params: Any) -> list[Row]:
         return list(map(self._execute(statement, params).read, self.cursor.fetchall()))
 
+    def plain(self, statement: ClauseElement, /, **params: Any) -> list[Any]:
+        """The rows as the driver gives them."""
+        self._execute(statement, params)
+        return self.cursor.fetchall()  # type: ignore[no-any-return]
+
     def first(self, statement: ClauseElement, /, **params: Any) -> Row | None:
         rows = self.all(statement, **params)
         return rows[0] if rows else None

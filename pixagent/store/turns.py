@@ -9,9 +9,10 @@ from sqlalchemy import bindparam, func, select, update
 
 from pixagent.errors import InvalidInput, NotFound, WrongUser
 from pixagent.messages import Json, Media, Usage
-from pixagent.store import contents, history, leases, teams
+from pixagent.store import contents, cuts, history, leases, memory, teams
 from pixagent.store.columns import JsonText, among
 from pixagent.store.contents import Bodies, Content
+from pixagent.store.cuts import Cut
 from pixagent.store.holders import Lease
 from pixagent.store.leases import UPDATE_CONVERSATION, UPDATE_TURN, Address, Waiting
 from pixagent.store.records import ModelCall, ToolRun, TurnRecord, now
@@ -53,13 +54,17 @@ _SETTLE_EVEN_LATE = _SETTLE.where((tool_calls.c.status == "running") | (tool_cal
 
 @dataclass(slots=True)
 class Draft:
-    """A turn that is about to begin. `columns` are the settings to record on it."""
+    """A turn that is about to begin. `columns` are the settings to record on it.
+
+    With `bounds`, its window starts at the latest cut made for them, and not `n_latest` messages back.
+    """
 
     turn_id: str
     may_exist: bool
     user_message: str
     media: tuple[Media, ...]
     n_latest: int | None
+    bounds: str | None
     parent: int | None
     columns: Json
     bodies: Bodies
@@ -72,6 +77,7 @@ class Started:
     record: TurnRecord
     started_at: datetime
     conversation: Row
+    cut: Cut
     window: list[TurnRecord]
     thread_prompt: Content | None
     rolled_back: list[TurnRecord] = field(default_factory=list)
@@ -117,10 +123,12 @@ def begin(tx: Transaction, lease: Lease, address: Address, draft: Draft) -> Star
     contents.save(tx, draft.bodies | thread_bodies, record.id)
     leases.hold(tx, lease, place, record.id)
 
-    since = 1 if draft.n_latest is None else conversation.message_count - draft.n_latest + 1
-    started = Started(
-        record, started_at, conversation, history.window(tx, conversation.tip, since), thread_prompt
-    )
+    if draft.bounds:
+        cut = cuts.latest(tx, conversation, draft.bounds)
+    else:
+        cut = Cut() if draft.n_latest is None else Cut(conversation.message_count - draft.n_latest + 1)
+    window = history.window(tx, conversation.tip, cut.since)
+    started = Started(record, started_at, conversation, cut, window, thread_prompt)
     if conversation.untold:
         started.rolled_back = [
             history.record_of(tx, row) for row in tx.all(_UNTOLD, conversation=conversation.id)
@@ -226,7 +234,9 @@ def remember(
             elapsed_ms=elapsed_ms,
             finished_at=moment,
         )
-        tip, count = record.id, count + (record.user_message is not None) + (record.answer is not None)
+        record.seq = count + 1
+        tip, count = record.id, count + record.message_count
+    memory.index_turns(tx, conversation.agent, branch, records)
     tx.run(
         UPDATE_CONVERSATION,
         conversation=conversation.id,

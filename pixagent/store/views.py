@@ -77,7 +77,8 @@ CONVERSATIONS = Kind(
     "conversation_id user_id title metadata system_prompt forked_from forked_at turn_count last_activity",
     "conversation",
 )
-SHARED = (*(kind.shared for kind in KINDS.values()), CONVERSATIONS.shared, "pixagent_model_calls")
+_OTHERS = ("pixagent_model_calls", "pixagent_summaries", "pixagent_chunks")
+SHARED = (*(kind.shared for kind in KINDS.values()), CONVERSATIONS.shared, *_OTHERS)
 
 
 def prefix_of(agent: str) -> str:
@@ -172,8 +173,18 @@ def _definitions(dialect: Dialect) -> dict[str, str]:
                 coalesce(m.actor, a.name) AS acting_agent, m.model, m.input_tokens, m.output_tokens,
                 m.cached_tokens, m.cache_write_tokens, m.reasoning_tokens, m.cost_usd, m.latency_ms,
                 m.first_token_ms, m.stop_reason, m.error, m.history_since, m.note,
+                {json("m.recalled")} AS recalled,
                 coalesce(m.text, t.answer) AS reply
             FROM {turns} JOIN pixagent_base_model_calls m ON m.turn = t.id""",
+        "pixagent_summaries": f"""
+            SELECT a.name AS agent, u.created_at AS timestamp, c.key AS conversation_id, c.user_id,
+                t.key AS last_turn_id, u.since - 1 AS last_seq, {content("u.summary")} AS summary
+            FROM {turns} JOIN pixagent_base_cuts u ON u.turn = t.id WHERE u.summary IS NOT NULL""",
+        "pixagent_chunks": """
+            SELECT k.name AS knowledge, d.added_at AS timestamp, d.source, c.seq, c.page, c.row, c.heading,
+                c.text AS content
+            FROM pixagent_base_collections k JOIN pixagent_base_documents d ON d.collection = k.id
+            JOIN pixagent_base_chunks c ON c.document = d.id""",
         CONVERSATIONS.rows: f"""
             SELECT a.name AS agent, c.id AS conversation,
                 c.created_at AS timestamp, c.key AS conversation_id, c.user_id, c.title,
