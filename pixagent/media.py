@@ -13,6 +13,7 @@ from pixagent.values import clean
 
 MAX_BYTES = 100 * 2**20
 _URL_SCHEMES = ("http://", "https://", "gs://", "s3://")
+_TEXT_TYPES = ("application/json", "application/xml", "application/yaml", "application/toml")
 _USUAL_NAMES = {
     "audio/x-wav": "audio/wav",
     "audio/wave": "audio/wav",
@@ -54,6 +55,11 @@ def attach(source: Attachment, *, is_image: bool = False) -> Media:
         case PilImage():
             return _from_image(source)
     raise InvalidInput(f"Cannot attach a {type(source).__name__}. Pass a path, bytes, a PIL image or a URL.")
+
+
+def is_text(media: Media) -> bool:
+    """Whether this is a text file, which any model can be shown."""
+    return media.data is not None and (media.mime_type.startswith("text/") or media.mime_type in _TEXT_TYPES)
 
 
 def _from_url(url: str, is_image: bool) -> Media:

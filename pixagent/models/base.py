@@ -9,7 +9,7 @@ from pixagent.messages import Json, Media, Reasoning, Reply, Request, Text, Usag
 from pixagent.models.prices import Price
 from pixagent.threads import in_thread, iterate_in_thread
 
-Feature: TypeAlias = Literal["forced_tools", "output_schema", "output_schema_with_tools"]
+Feature: TypeAlias = Literal["forced_tools", "tool_subset", "output_schema", "output_schema_with_tools"]
 
 
 class Model(ABC):
@@ -46,6 +46,10 @@ class Model(ABC):
     def objection_to(self, media: Media) -> str | None:
         """Why the model cannot take this attachment, or None if it can."""
         return None
+
+    def takes_schema(self, schema: Json) -> bool:
+        """Whether the model can be held to this output schema. If not, the loop asks for it in words."""
+        return True
 
     def cost(self, usage: Usage) -> float | None:
         """The price of a request in US dollars, or None if it is unknown."""

@@ -3,8 +3,9 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args
 
+from pixagent.errors import InvalidInput
 from pixagent.events import Delta, ReasoningEvent, TextEvent
 from pixagent.messages import (
     Json,
@@ -20,6 +21,7 @@ from pixagent.messages import (
 )
 from pixagent.models.openai_sdk import (
     OpenAIBase,
+    as_url,
     content_of,
     file_name,
     function_of,
@@ -27,108 +29,169 @@ from pixagent.models.openai_sdk import (
     result_text,
     usage_of,
 )
-from pixagent.models.posting import as_url, encoded, with_settings
 from pixagent.models.repair import wire_name
-from pixagent.models.wire import IMAGE_TYPES, StreamDecoder, parse_arguments
-from pixagent.values import dumps
+from pixagent.models.wire import IMAGE_TYPES, PDF, StreamDecoder, encoded, parse_arguments, with_settings
+from pixagent.values import as_text, dumps
+
+Dialect: TypeAlias = Literal["openai", "compatible", "deepseek", "mistral"]
 
 _STOP_REASONS: dict[str, StopReason] = {
     "stop": "stop",
     "tool_calls": "stop",
     "length": "length",
+    "model_length": "length",
     "content_filter": "filtered",
 }
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/mpeg": "mp3"}
+_REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 
 class OpenAIChatModel(OpenAIBase):
-    """A model behind Chat Completions: OpenAI's, or any compatible server's by `base_url`."""
+    """A model behind Chat Completions: OpenAI's, or any compatible server's by `base_url`.
+
+    Args:
+        dialect: Whose rules the server follows. By default its URL and the model's name tell.
+        requires_finish_reason: False accepts replies without one, and so cannot tell if a stream was cut.
+    """
 
     provider = "openai-chat"
     path = "/chat/completions"
-    media_limits = dict.fromkeys((*IMAGE_TYPES, *_AUDIO_FORMATS), 20_000_000) | {
-        "application/pdf": 50_000_000
-    }
+    media_limits = dict.fromkeys((*IMAGE_TYPES, *_AUDIO_FORMATS), 20_000_000) | {PDF: 50_000_000}
     call_id_pattern = re.compile(r"[A-Za-z0-9_-]{1,40}")
+
+    def __init__(
+        self,
+        model_id: str,
+        *,
+        dialect: Dialect | None = None,
+        requires_finish_reason: bool = True,
+        **options: Any,
+    ) -> None:
+        super().__init__(model_id, **options)
+        if dialect not in (None, *get_args(Dialect)):
+            raise InvalidInput(f"dialect must be one of {', '.join(get_args(Dialect))}, not {dialect!r}.")
+        self.dialect = dialect or self._usual_dialect()
+        self.requires_finish_reason = requires_finish_reason
+        if self.dialect != "openai":  # these hold the whole reply to a schema, which leaves no way to call
+            self.refuses = frozenset({"tool_subset", "output_schema_with_tools"})
+        if self.dialect == "deepseek":
+            self.refuses |= {"forced_tools", "output_schema"}
+        if self.dialect == "mistral":
+            self.call_id_pattern = re.compile(r"[A-Za-z0-9]{9}")
+
+    def own_settings(self) -> Json:
+        return {
+            "dialect": None if self.dialect == self._usual_dialect() else self.dialect,
+            "requires_finish_reason": None if self.requires_finish_reason else False,
+        }
 
     def takes_url(self, media: Media) -> bool:
         return media.mime_type in IMAGE_TYPES and super().takes_url(media)
 
+    def takes_beside_results(self, part: Part) -> bool:
+        return self.dialect != "mistral"
+
     def encode(self, request: Request, messages: list[Message], stream: bool) -> Json:
-        system = (
-            [{"role": "system", "content": request.system_prompt}] if request.system_prompt.strip() else []
-        )
-        body: Json = {
-            "model": self.model_id,
-            "messages": system + [m for said in messages for m in _wire(said)],
-        }
+        prompt, body = request.system_prompt, dict[str, Any](model=self.model_id)
         if request.tools:
             body["tools"] = [{"type": "function", "function": function_of(tool)} for tool in request.tools]
             if (choice := self._tool_choice(request)) != "auto":
                 body["tool_choice"] = choice
-        if request.output_schema:
-            body["response_format"] = {
-                "type": "json_schema",
-                "json_schema": output_format(request.output_schema),
-            }
+        if schema := request.output_schema:
+            named = (
+                output_format(schema) if self.dialect == "openai" else {"name": "output", "schema": schema}
+            )
+            body["response_format"] = {"type": "json_schema", "json_schema": named}
+            if self.dialect != "openai":  # the server constrains decoding, but may not show the model why
+                prompt = f"{prompt}\n\nReply with JSON that fits this schema: {dumps(schema)}"
         if request.max_tokens:
-            body["max_tokens" if self.base_url else "max_completion_tokens"] = request.max_tokens
+            body["max_completion_tokens" if self.dialect == "openai" else "max_tokens"] = request.max_tokens
         if stream:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
+        system = [{"role": "system", "content": prompt}] if prompt.strip() else []
+        body["messages"] = system + [wire for message in messages for wire in self._wire(message)]
         return with_settings(body, request.model_kwargs)
 
-    def decode(self, payload: Any, body: Json) -> Reply:
-        if payload.get("error"):
-            raise self.failure_in_body(payload["error"])
-        choice = payload["choices"][0]
-        message, reason = choice["message"], choice.get("finish_reason")
+    def decode(self, payload: Any) -> Reply:
+        if error := payload.get("error") or payload["choices"][0].get("error"):
+            raise self.failure_in_body(error)
+        message, reason = payload["choices"][0]["message"], payload["choices"][0].get("finish_reason")
         parts, usage = tuple(_parts(message)), usage_of(payload.get("usage"), "prompt", "completion")
         if message.get("refusal"):
             return Reply(parts, "refusal", usage, message["refusal"])
-        return Reply(parts, _STOP_REASONS.get(reason, "other"), usage, reason)
+        if not reason and self.requires_finish_reason:
+            return Reply(
+                parts, "other", usage, "no finish reason; to allow that, pass requires_finish_reason=False"
+            )
+        return Reply(parts, _STOP_REASONS.get(reason or "stop", "other"), usage, reason)
 
     def stream_decoder(self) -> StreamDecoder:
-        return _Decoder()
+        return _Decoder(self.requires_finish_reason)
+
+    def _usual_dialect(self) -> Dialect:
+        endpoint = self.endpoint or ""
+        if "api.deepseek.com" in endpoint:
+            return "deepseek"
+        if re.search(r"(mi|mini|magi|dev|code)stral|(mi|pi)xtral", f"{endpoint} {self.model_id}".lower()):
+            return "mistral"
+        is_azure = ".openai.azure.com" in endpoint or "Azure" in type(self._given[0]).__name__
+        return "compatible" if self.is_third_party and not is_azure else "openai"
 
     def _tool_choice(self, request: Request) -> str | Json:
         allowed = [{"type": "function", "function": {"name": wire_name(n)}} for n in request.allowed_tools]
         if len(allowed) == 1 and request.tool_choice == "required":
             return allowed[0]
-        if allowed and request.tool_choice != "none" and not self.base_url:
+        if allowed and request.tool_choice != "none" and self.dialect == "openai":
             return {"type": "allowed_tools", "allowed_tools": {"mode": request.tool_choice, "tools": allowed}}
         return request.tool_choice
+
+    def _wire(self, message: Message) -> Iterator[Json]:
+        match message.parts:
+            case (Text(text),):
+                yield {"role": message.role, "content": text}
+            case _ if message.role == "assistant":
+                owed = {"reasoning_content": ""} if self.dialect == "deepseek" and message.calls else {}
+                yield owed | _assistant(message)
+            case parts:
+                for result in message.results:
+                    yield {"role": "tool", "tool_call_id": result.call_id, "content": result_text(result)}
+                if said := [part for part in parts if isinstance(part, Text | Media)]:
+                    yield {"role": "user", "content": content_of(said, _input)}
 
 
 class OllamaModel(OpenAIChatModel):
     """A model served by Ollama, at `OLLAMA_HOST` or on this machine."""
 
     provider = "ollama"
-    vendor = None
+    media_limits = dict.fromkeys(("image/png", "image/jpeg", "image/webp"), 20_000_000)
 
     def __init__(self, model_id: str, *, base_url: str | None = None, **options: Any) -> None:
-        host = os.environ.get("OLLAMA_HOST") or "localhost:11434"
-        default = f"{host.rstrip('/')}/v1" if "://" in host else f"http://{host}/v1"
-        super().__init__(model_id, base_url=base_url or default, **options)
+        host = (os.environ.get("OLLAMA_HOST") or "localhost").rstrip("/")
+        if "://" not in host:
+            host = f"http://{host}" if re.search(r":\d+$", host) else f"http://{host}:11434"
+        super().__init__(model_id, base_url=base_url or f"{host}/v1", **options)
+        self._is_at_default = base_url is None
+        self.refuses |= {"forced_tools"}
 
+    def own_settings(self) -> Json:
+        return super().own_settings() | ({"base_url": None} if self._is_at_default else {})
 
-def _wire(message: Message) -> Iterator[Json]:
-    if message.role == "assistant":
-        yield _assistant(message)
-        return
-    for result in message.results:
-        yield {"role": "tool", "tool_call_id": result.call_id, "content": result_text(result)}
-    if said := [part for part in message.parts if isinstance(part, Text | Media)]:
-        yield {"role": "user", "content": content_of(said, _input)}
+    def takes_url(self, media: Media) -> bool:
+        return False
 
 
 def _assistant(message: Message) -> Json:
     wire: Json = {"role": "assistant", "content": message.text or None}
     for part in message.parts:
-        if isinstance(part, ToolCall):
-            function = {"name": part.name, "arguments": dumps(part.arguments)}
-            wire.setdefault("tool_calls", []).append(
-                {"id": part.id, "type": "function", "function": function}
-            )
+        match part:
+            case Reasoning(text, {"field": field}):
+                wire[field] = text
+            case Reasoning(_, {"details": details}):
+                wire["reasoning_details"] = details
+            case ToolCall(name, arguments, call_id, opaque):
+                function = {"name": name, "arguments": dumps(arguments)}
+                call = {"id": call_id, "type": "function", "function": function, **(opaque or {})}
+                wire.setdefault("tool_calls", []).append(call)
     return wire
 
 
@@ -143,59 +206,89 @@ def _input(part: Text | Media) -> Json:
 
 
 def _parts(message: Json) -> Iterator[Part]:
-    if reasoning := message.get("reasoning_content") or message.get("reasoning"):
-        yield Reasoning(reasoning)
+    """Servers that show their reasoning want it back with the calls that it led to."""
+    message = _flattened(message)
+    field, calls = next(filter(message.get, _REASONING_FIELDS), None), message.get("tool_calls") or ()
+    if details := message.get("reasoning_details"):
+        yield Reasoning(message[field] if field else "", {"details": details})
+    elif field or message.get("thinking"):
+        yield Reasoning(message[field or "thinking"], {"field": field} if field and calls else None)
     if message.get("content"):
         yield Text(message["content"])
-    for call in message.get("tool_calls") or ():
-        function = call["function"]
-        yield ToolCall(function["name"], parse_arguments(function.get("arguments")), call.get("id") or "")
+    for call in calls:
+        name, arguments = call["function"]["name"], parse_arguments(call["function"].get("arguments"))
+        opaque = {"extra_content": call["extra_content"]} if call.get("extra_content") else None
+        yield ToolCall(name, arguments, call.get("id") or "", opaque)
+
+
+def _flattened(message: Json) -> Json:
+    """Mistral's reasoning models send their content as a list of text and thinking chunks."""
+    if not isinstance(chunks := message.get("content"), list):
+        return message
+    thinking = "".join(inner.get("text", "") for chunk in chunks for inner in chunk.get("thinking", ()))
+    return message | {"thinking": thinking, "content": "".join(chunk.get("text", "") for chunk in chunks)}
 
 
 class _Decoder(StreamDecoder):
-    def __init__(self) -> None:
-        self.texts: dict[str, list[str]] = {}
+    def __init__(self, requires_finish_reason: bool) -> None:
+        self.requires_finish_reason = requires_finish_reason
+        self.texts: dict[str, list[str]] = {"content": []}
+        self.details: list[Json] = []
         self.calls: list[Json] = []
         self.open_calls: dict[int | None, Json] = {}
         self.finish_reason: str | None = None
         self.usage: Json | None = None
 
-    def feed(self, chunk: Any) -> Iterator[Delta]:
+    def feed(self, chunk: Any) -> Iterable[Delta]:
         self.usage = chunk.get("usage") or self.usage
         for choice in chunk.get("choices") or ():
-            if choice.get("index"):
-                continue
-            self.finish_reason = choice.get("finish_reason") or self.finish_reason
-            for key, value in (choice.get("delta") or {}).items():
-                if value and key == "tool_calls":
-                    self._add_fragments(value)
-                elif value and key in ("content", "refusal", "reasoning", "reasoning_content"):
-                    self.texts.setdefault(key, []).append(value)
-                    if key != "refusal":
-                        yield TextEvent(value) if key == "content" else ReasoningEvent(value)
+            if not choice.get("index"):
+                self.finish_reason = choice.get("finish_reason") or self.finish_reason
+                return self._extend(_flattened(choice.get("delta") or {}))
+        return ()
 
     def payload(self) -> Json | None:
-        if self.finish_reason is None:
-            return None
         message: Json = {key: "".join(pieces) for key, pieces in self.texts.items()}
+        if not self.finish_reason and (self.requires_finish_reason or not (message["content"] or self.calls)):
+            return None
+        message["reasoning_details"] = self.details
         message["tool_calls"] = [
-            {"id": call["id"], "function": {"name": call["name"], "arguments": "".join(call["arguments"])}}
+            call | {"function": {"name": call["name"], "arguments": "".join(call["arguments"])}}
             for call in self.calls
         ]
         return {"choices": [{"message": message, "finish_reason": self.finish_reason}], "usage": self.usage}
 
-    def _add_fragments(self, fragments: Iterable[Json]) -> None:
+    def _extend(self, delta: Json) -> Iterator[Delta]:
+        for key in ("reasoning_content", "reasoning", "thinking"):  # some send the same under two names
+            if piece := delta.get(key):
+                self.texts.setdefault(key, []).append(piece)
+                yield ReasoningEvent(piece)
+                break
+        if piece := delta.get("content"):
+            self.texts["content"].append(piece)
+            yield TextEvent(piece)
+        if piece := delta.get("refusal"):
+            self.texts.setdefault("refusal", []).append(piece)
+        for fragment in delta.get("reasoning_details") or ():
+            self._add_detail(fragment)
+        for fragment in delta.get("tool_calls") or ():
+            self._add_call(fragment, fragment.get("function") or {})
+
+    def _add_detail(self, fragment: Json) -> None:
+        last = self.details[-1] if self.details else {}
+        if "data" in fragment or any(last.get(key) != fragment.get(key) for key in ("type", "index")):
+            self.details.append(last := {})
+        for key, value in fragment.items():
+            if value is not None:
+                last[key] = last.get(key, "") + value if key in ("text", "summary", "signature") else value
+
+    def _add_call(self, fragment: Json, function: Json) -> None:
         """Fragments join by index, but some servers give every call the same index and a new id."""
-        for fragment in fragments:
-            index, call_id, function = (
-                fragment.get("index"),
-                fragment.get("id"),
-                fragment.get("function") or {},
-            )
-            call = self.open_calls.get(index)
-            if call is None or (call_id and call["id"] and call_id != call["id"] and function.get("name")):
-                call = self.open_calls[index] = {"id": None, "name": "", "arguments": []}
-                self.calls.append(call)
-            call["id"] = call["id"] or call_id
-            call["name"] = call["name"] or function.get("name") or ""
-            call["arguments"].append(function.get("arguments") or "")
+        index, call_id, name = fragment.get("index"), fragment.get("id"), function.get("name")
+        call = self.open_calls.get(index)
+        if call is None or (name and call_id and call["id"] and call_id != call["id"]):
+            call = self.open_calls[index] = {"id": None, "name": "", "extra_content": None, "arguments": []}
+            self.calls.append(call)
+        for key, value in (("id", call_id), ("name", name), ("extra_content", fragment.get("extra_content"))):
+            call[key] = call[key] or value or ""
+        call["arguments"].append(as_text(function.get("arguments") or ""))

@@ -19,6 +19,7 @@ from pixagent.messages import (
 )
 from pixagent.models.openai_sdk import (
     OpenAIBase,
+    as_url,
     content_of,
     file_name,
     function_of,
@@ -26,13 +27,23 @@ from pixagent.models.openai_sdk import (
     result_text,
     usage_of,
 )
-from pixagent.models.posting import as_url, with_settings
 from pixagent.models.repair import wire_name
-from pixagent.models.wire import IMAGE_TYPES, StreamDecoder, parse_arguments
+from pixagent.models.wire import (
+    IMAGE_TYPES,
+    OFFICE_FORMATS,
+    PDF,
+    StreamDecoder,
+    parse_arguments,
+    with_settings,
+)
 from pixagent.values import dumps
 
-_INCOMPLETE: dict[str, StopReason] = {"max_output_tokens": "length", "content_filter": "filtered"}
-_DOCUMENT_TYPES = ("application/pdf", "text/plain", "text/markdown", "text/csv")
+_STOP_REASONS: dict[str, StopReason] = {
+    "completed": "stop",
+    "max_output_tokens": "length",
+    "content_filter": "filtered",
+}
+_DOCUMENT_TYPES = (PDF, *OFFICE_FORMATS)
 _LEAST_TOKEN_CAP = 16
 
 
@@ -64,7 +75,7 @@ class OpenAIModel(OpenAIBase):
             body["stream"] = True
         return with_settings(body, request.model_kwargs)
 
-    def decode(self, payload: Any, body: Json) -> Reply:
+    def decode(self, payload: Any) -> Reply:
         if payload.get("error"):
             raise self.failure_in_body(payload["error"])
         output, status = payload["output"], payload["status"]
@@ -76,9 +87,7 @@ class OpenAIModel(OpenAIBase):
         if refusal := "".join(content["refusal"] for content in contents if content["type"] == "refusal"):
             return Reply(parts, "refusal", usage, refusal)
         reason = (payload.get("incomplete_details") or {}).get("reason") or status
-        return Reply(
-            parts, "stop" if status == "completed" else _INCOMPLETE.get(reason, "other"), usage, reason
-        )
+        return Reply(parts, _STOP_REASONS.get(reason, "other"), usage, reason)
 
     def stream_decoder(self) -> StreamDecoder:
         return _Decoder()
@@ -100,7 +109,7 @@ def _input(part: Text | Media) -> Json:
         return {"type": "input_text", "text": part.text}
     if part.mime_type in IMAGE_TYPES:
         return {"type": "input_image", "image_url": as_url(part), "detail": "auto"}
-    if part.url:
+    if part.data is None:
         return {"type": "input_file", "file_url": part.url}
     return {"type": "input_file", "filename": file_name(part), "file_data": as_url(part)}
 
@@ -143,9 +152,8 @@ def _part(item: Json, linked: bool) -> Part | None:
         case "message":
             return Text("".join(content.get("text", "") for content in item["content"]), opaque)
         case "function_call":
-            return ToolCall(
-                item["name"], parse_arguments(item["arguments"]), item.get("call_id") or "", opaque
-            )
+            arguments = parse_arguments(item["arguments"])
+            return ToolCall(item["name"], arguments, item.get("call_id") or "", opaque)
         case "reasoning":
             text = "\n\n".join(summary["text"] for summary in item.get("summary") or ())
             return Reasoning(text, opaque if item.get("encrypted_content") else None)

@@ -1,22 +1,27 @@
-"""What OpenAI's two APIs share: the client, and the strict subset of JSON Schema."""
+"""What OpenAI's two APIs share: the client, and the parts that both spell alike."""
 
 import mimetypes
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import Any
 
-from pixagent.errors import InvalidInput
 from pixagent.extras import needs
 from pixagent.messages import Json, Media, Text, ToolResult, ToolSpec, Usage
+from pixagent.models import schemas
 from pixagent.models.posting import PostingModel
 from pixagent.models.repair import wire_name
-
-_NOT_STRICT = {"oneOf", "allOf", "uniqueItems", "patternProperties", "prefixItems", "propertyNames"}
+from pixagent.models.wire import encoded
 
 
 class OpenAIBase(PostingModel):
-    vendor: ClassVar[str | None] = "openai"
+    key_variable = "OPENAI_API_KEY"
+    url_variable = "OPENAI_BASE_URL"
     request_options = {"security": {"bearer_auth": True}}  # noqa: RUF012
+
+    def __init__(self, model_id: str, **options: Any) -> None:
+        super().__init__(model_id, **options)
+        # Any server may speak these APIs and serve any name, at any price.
+        self.vendor = None if self.is_third_party else "openai"
 
     def import_sdk(self) -> ModuleType:
         with needs("openai"):
@@ -24,17 +29,15 @@ class OpenAIBase(PostingModel):
         return openai
 
     def connect(self, asynchronous: bool) -> Any:
-        options: Json = {"api_key": self._api_key, "base_url": self.base_url}
-        if self.base_url:  # whoever runs that server must not get OpenAI's credentials
-            omitted = dict.fromkeys(("OpenAI-Organization", "OpenAI-Project"), self.sdk.omit)
-            options |= {"api_key": self._api_key or "none", "default_headers": omitted}
-        client_cls = self.sdk.AsyncOpenAI if asynchronous else self.sdk.OpenAI
+        options = self.client_options()
+        if self.is_third_party:
+            options["default_headers"] = dict.fromkeys(
+                ("OpenAI-Organization", "OpenAI-Project"), self.sdk.omit
+            )
         try:
-            return client_cls(**options, timeout=self.sdk.Timeout(self.timeout, connect=10), max_retries=0)
+            return (self.sdk.AsyncOpenAI if asynchronous else self.sdk.OpenAI)(**options)
         except self.sdk.OpenAIError as error:
-            raise InvalidInput(
-                f"{self.name} has no key. Set OPENAI_API_KEY, or pass {type(self).__name__}(api_key=...)."
-            ) from error
+            raise self.missing_key() from error
 
 
 def function_of(tool: ToolSpec) -> Json:
@@ -45,6 +48,10 @@ def content_of(parts: Sequence[Text | Media], encode: Callable[[Text | Media], J
     """Plain text where that is all there is, since some servers take nothing else."""
     texts = [part.text for part in parts if isinstance(part, Text)]
     return "\n\n".join(texts) if len(texts) == len(parts) else [encode(part) for part in parts]
+
+
+def as_url(media: Media) -> str:
+    return (media.url or "") if media.data is None else f"data:{media.mime_type};base64,{encoded(media)}"
 
 
 def file_name(media: Media) -> str:
@@ -72,28 +79,5 @@ def usage_of(usage: Json | None, sent: str, received: str) -> Usage | None:
 
 def output_format(schema: Json) -> Json:
     """An output schema, made strict unless that would change what it allows."""
-    try:
-        return {"name": "output", "schema": _strict(schema), "strict": True}
-    except ValueError:
-        return {"name": "output", "schema": schema, "strict": False}
-
-
-def _strict(schema: Any) -> Json:
-    if not isinstance(schema, dict) or schema.keys() & _NOT_STRICT or "(?" in schema.get("pattern", ""):
-        raise ValueError
-    if "$ref" in schema:
-        return {"$ref": schema["$ref"]}
-    strict = {key: value for key, value in schema.items() if key != "default"}
-    for key in schema.keys() & {"properties", "$defs"}:
-        strict[key] = {name: _strict(child) for name, child in schema[key].items()}
-    if "anyOf" in schema:
-        strict["anyOf"] = [_strict(child) for child in schema["anyOf"]]
-    elif "type" not in schema:
-        raise ValueError
-    elif schema["type"] == "array":
-        strict["items"] = _strict(schema.get("items"))
-    elif schema["type"] == "object":
-        if schema.get("additionalProperties") or "properties" not in schema:
-            raise ValueError
-        strict |= {"required": list(schema["properties"]), "additionalProperties": False}
-    return strict
+    strict = schemas.for_openai(schema)
+    return {"name": "output", "schema": strict or schema, "strict": strict is not None}

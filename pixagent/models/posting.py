@@ -4,16 +4,16 @@ Their typed wrappers rebuild every message and reply as an object, which takes l
 a stored turn.
 """
 
-import base64
+import re
 from abc import abstractmethod
-from collections.abc import AsyncGenerator, Generator, Mapping
+from collections.abc import AsyncGenerator, Generator
 from contextlib import aclosing
 from functools import cached_property
 from types import ModuleType
 from typing import Any, ClassVar
 
-from pixagent.errors import InvalidInput, ProviderError
-from pixagent.messages import Json, Media
+from pixagent.errors import ProviderError
+from pixagent.messages import Json
 from pixagent.models.wire import WireModel
 
 _REQUEST_OPTIONS = {"extra_headers": "headers", "extra_query": "params", "timeout": "timeout"}
@@ -29,6 +29,10 @@ class PostingModel(WireModel):
     @cached_property
     def sdk(self) -> ModuleType:
         return self.import_sdk()
+
+    def client_options(self) -> Json:
+        timeout = self.sdk.Timeout(self.timeout, connect=10)
+        return {"api_key": self.api_key(), "base_url": self.base_url, "timeout": timeout, "max_retries": 0}
 
     def adopt(self, client: Any) -> Any:
         return client.with_options(max_retries=0)
@@ -51,8 +55,9 @@ class PostingModel(WireModel):
         return super().a_send_stream(body) if client is None else self._a_chunks(client, body)
 
     def explain(self, error: Exception) -> ProviderError | None:
-        if isinstance(error, self.sdk.APIStatusError):
-            return self.failure(str(error), error.status_code, error.response.headers)
+        if isinstance(error, self.sdk.APIStatusError) and error.status_code != 200:
+            message = f"Error {error.status_code}: {error.body or 'no details'}"
+            return self.failure(message, error.status_code, error.response.headers)
         if isinstance(error, self.sdk.APIConnectionError):
             return self.failure(f"{error} {error.__cause__ or ''}".strip(), None)
         if isinstance(error, self.sdk.APIError):
@@ -61,10 +66,10 @@ class PostingModel(WireModel):
 
     def failure_in_body(self, error: Any) -> ProviderError:
         """An error that came after a 200, so that only its body tells what it is."""
-        fields = error if isinstance(error, dict) else {}
-        code = fields.get("code")
-        invalid = "invalid" in f"{code} {fields.get('type')}"
-        return self.failure(str(error), code if isinstance(code, int) else 400 if invalid else 500)
+        fields = error.get("error", error) if isinstance(error, dict) else None
+        code, kind = (fields.get("code"), fields.get("type")) if isinstance(fields, dict) else (None, None)
+        is_ours = re.search("invalid|authentication|permission|not_found", f"{code} {kind}")
+        return self.failure(str(error), code if isinstance(code, int) else 400 if is_ours else 500)
 
     def __getstate__(self) -> Json:
         return {name: value for name, value in super().__getstate__().items() if name != "sdk"}
@@ -80,26 +85,5 @@ class PostingModel(WireModel):
         """Split the SDKs' own keywords, such as `extra_headers`, from the body."""
         body = dict(body)
         options = {option: body.pop(name) for name, option in _REQUEST_OPTIONS.items() if name in body}
-        if "api_key" in body:
-            raise InvalidInput(f"api_key is not a model setting. Pass it to {type(self).__name__}(...).")
         body |= body.pop("extra_body", None) or {}
         return {"cast_to": object, "body": body, "options": self.request_options | options}
-
-
-def with_settings(body: Json, settings: Mapping[str, Any]) -> Json:
-    """A body with the user's settings. They add to its objects and to its tools, and replace the rest."""
-    for name, value in settings.items():
-        if isinstance(value, dict) and isinstance(body.get(name), dict):
-            value = body[name] | value
-        elif name == "tools":
-            value = [*body.get(name, ()), *value]
-        body[name] = value
-    return body
-
-
-def encoded(media: Media) -> str:
-    return base64.b64encode(media.data or b"").decode()
-
-
-def as_url(media: Media) -> str:
-    return media.url or f"data:{media.mime_type};base64,{encoded(media)}"

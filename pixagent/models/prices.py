@@ -1,5 +1,6 @@
 """What tokens cost."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
@@ -29,11 +30,11 @@ class Price:
         ) / 1e6
 
 
-def listed_cost(vendor: str, model_id: str, usage: Usage) -> float | None:
-    """The cost by the list that genai-prices ships. `vendor` is its id for a provider, or a base URL."""
+def listed_cost(url: str | None, vendor: str | None, model_id: str, usage: Usage) -> float | None:
+    """The cost by the list that genai-prices ships: that of whoever it knows at `url`, else `vendor`'s."""
     import genai_prices
 
-    listing = _listing(vendor, model_id)
+    listing = _listing(url, vendor, model_id)
     if listing is None:
         return None
     provider, model = listing
@@ -50,11 +51,12 @@ def listed_cost(vendor: str, model_id: str, usage: Usage) -> float | None:
 
 
 @cache
-def _listing(vendor: str, model_id: str) -> "tuple[Provider, ModelInfo] | None":
+def _listing(url: str | None, vendor: str | None, model_id: str) -> "tuple[Provider, ModelInfo] | None":
     from genai_prices.data_snapshot import get_snapshot
 
-    provider_id, url = (None, vendor) if "://" in vendor else (vendor, None)
-    try:
-        return get_snapshot().find_provider_model(model_id, None, provider_id, url)
-    except LookupError:
-        return None
+    snapshot = get_snapshot()
+    with suppress(LookupError):
+        vendor = snapshot.find_provider(None, None, url).id
+    with suppress(LookupError):
+        return snapshot.find_provider_model(model_id, None, vendor, None) if vendor else None
+    return None

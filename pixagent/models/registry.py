@@ -4,12 +4,16 @@ from collections.abc import Callable
 
 from pixagent.errors import InvalidInput
 from pixagent.messages import Json, Reply, Request
+from pixagent.models.anthropic_messages import AnthropicModel
 from pixagent.models.base import Model
+from pixagent.models.bedrock_converse import BedrockModel
+from pixagent.models.gemini_content import GeminiModel
 from pixagent.models.openai_chat import OllamaModel, OpenAIChatModel
 from pixagent.models.openai_responses import OpenAIModel
 
 PROVIDERS: dict[str, Callable[..., Model]] = {
-    adapter.provider: adapter for adapter in (OpenAIModel, OpenAIChatModel, OllamaModel)
+    adapter.provider: adapter
+    for adapter in (OpenAIModel, OpenAIChatModel, AnthropicModel, BedrockModel, GeminiModel, OllamaModel)
 }
 
 

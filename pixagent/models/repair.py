@@ -6,11 +6,13 @@ unchanged prefix, which prompt caches and reasoning signatures both need.
 
 import hashlib
 import re
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Protocol
 
+from pixagent.media import is_text
 from pixagent.messages import Media, Message, Part, Reasoning, Request, Text, ToolCall, ToolResult
-from pixagent.values import as_text
+from pixagent.values import as_text, clean
 
 _TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
@@ -24,6 +26,7 @@ class Target(Protocol):
     def origin(self) -> str: ...
     def objection_to(self, media: Media) -> str | None: ...
     def takes_in_result(self, media: Media) -> bool: ...
+    def takes_beside_results(self, part: Part) -> bool: ...
     def takes_tool_history(self, request: Request) -> bool: ...
 
 
@@ -44,7 +47,43 @@ def repair(request: Request, target: Target) -> list[Message]:
             messages[-1] = _joined(messages[-1], message)
         elif message.parts and (messages or message.role == "user"):
             messages.append(message)
-    return messages
+    if messages and messages[-1].role == "assistant" and not messages[-1].origin:  # another model paused
+        messages.append(Message("user", (Text("Go on from where you stopped."),)))
+    if not fitter.ids:
+        return messages
+    return [piece for message in messages for piece in _with_results_apart(message, target)]
+
+
+def without(request: Request, refused: Collection[str], attached: Collection[Media]) -> Request:
+    """A request without what a provider has refused of its history: "old_reasoning", or "old_media", which
+    is all but the media `attached` to this turn."""
+
+    def bare(part: Part) -> Part:
+        if isinstance(part, ToolResult) and part.media:
+            return replace(
+                part, text="\n".join([part.text, *(_marker(m).text for m in part.media)]), media=()
+            )
+        return _marker(part) if isinstance(part, Media) and not (is_text(part) or part in attached) else part
+
+    messages = request.messages
+    if "old_reasoning" in refused:
+        messages = tuple(replace(message, origin=None) for message in messages)
+    if "old_media" in refused:
+        messages = tuple(replace(message, parts=tuple(map(bare, message.parts))) for message in messages)
+    return replace(request, messages=messages)
+
+
+def _marker(media: Media) -> Text:
+    return Text(f"[An attachment that this model cannot read: {media.label}]")
+
+
+def _with_results_apart(message: Message, target: Target) -> Iterator[Message]:
+    results = tuple(message.results)
+    rest = message.parts[len(results) :]
+    if results and not all(map(target.takes_beside_results, rest)):
+        yield from (Message("user", results), Message("assistant", (Text("Noted."),)), Message("user", rest))
+    else:
+        yield message
 
 
 def _joined(first: Message, second: Message) -> Message:
@@ -70,7 +109,7 @@ class _Fitter:
             match part:
                 case Text() if part.text.strip():
                     parts.append(part if own else Text(part.text))
-                case Reasoning() if own:
+                case Reasoning() if own and part.opaque:
                     parts.append(part)
                 case Media():
                     parts.append(self.media(part))
@@ -83,9 +122,10 @@ class _Fitter:
         return Message(message.role, (*parts, *displaced), message.origin if own else None)
 
     def media(self, media: Media) -> Media | Text:
-        if self.target.objection_to(media) is None:
-            return media
-        return Text(f"[An attachment that this model cannot read: {media.label}]")
+        if is_text(media):
+            text = clean((media.data or b"").decode(errors="replace"))
+            return Text(f"[Attachment: {media.label}]\n{text}")
+        return media if self.target.objection_to(media) is None else _marker(media)
 
     def call(self, call: ToolCall, own: bool) -> ToolCall | Text:
         if not self.keeps_tools:

@@ -1,38 +1,41 @@
 """What all adapters share. An adapter only translates: a request to a body, and a payload to a reply."""
 
 import asyncio
+import base64
 import json
 import os
 import re
-import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Mapping
 from contextlib import aclosing, closing, contextmanager, suppress
 from dataclasses import asdict, replace
-from email.utils import parsedate_to_datetime
-from ipaddress import ip_address
+from functools import cached_property
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
-from pixagent.errors import FailureKind, InvalidInput, PixagentError, ProviderError
+from pixagent.errors import InvalidInput, PixagentError, ProviderError
 from pixagent.events import Delta
-from pixagent.messages import Json, Media, Message, Reply, Request, ToolCall, Usage
+from pixagent.media import is_text
+from pixagent.messages import Json, Media, Message, Part, Reply, Request, ToolCall, Usage
+from pixagent.models import binding, failures
 from pixagent.models.base import Model
 from pixagent.models.prices import Price, listed_cost
 from pixagent.models.repair import repair, wire_name
 from pixagent.redaction import public_url
 from pixagent.threads import in_thread, iterate_in_thread
+from pixagent.values import shorten
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+PDF = "application/pdf"
+OFFICE_FORMATS = {
+    "application/msword": "doc",
+    "application/vnd.ms-excel": "xls",
+    "application/vnd.openxmlformats-officedocument.wordprocessingml.document": "docx",
+    "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet": "xlsx",
+}
 DEFAULT_TIMEOUT = 600.0
-
-_OVERFLOW = re.compile(
-    r"context_length_exceeded|exceeds the (context window|available context size)|maximum context length"
-    r"|(prompt|input) is too long|input tokens exceeded|input token count.*exceeds the maximum"
-    r"|too large for model with|request_too_large",
-    re.IGNORECASE,
-)
-_QUOTA = re.compile(r"insufficient_quota|enforced_spend_limit_reached|credit balance", re.IGNORECASE)
+_LONGEST_ERROR = 4000
+_PROVIDERS_HOST = r"([\w-]+\.)*(api\.openai|api\.anthropic|googleapis)\.com"
 
 
 class StreamDecoder(ABC):
@@ -52,20 +55,25 @@ class WireModel(Model):
 
     Args:
         model_id: The provider's name for the model.
-        api_key: Defaults to the SDK's environment variable.
+        api_key: Defaults to the SDK's environment variable, which is never sent to another's `base_url`.
         base_url: Another endpoint that speaks the same API.
         timeout: Seconds to wait for a reply, or for more of a stream.
         client: A ready SDK client, used as it is but for its retries.
         async_client: The same for async calls. Without one, they use `client` on a thread.
         price: What the model costs, in place of the listed price.
+        cache: Ask for prompt caching, where the provider needs to be asked.
     """
 
     provider: ClassVar[str]
-    vendor: ClassVar[str | None] = None
+    vendor: str | None = None
     """The provider's id in genai-prices."""
-    media_limits: ClassVar[Mapping[str, int]] = {}
-    """The most bytes an attachment may have, for each type the provider takes."""
-    call_id_pattern = re.compile(r"[A-Za-z0-9_-]{1,40}")
+    key_variable: ClassVar[str] = ""
+    url_variable: ClassVar[str] = ""
+    media_limits: dict[str, int]
+    """The most bytes an attachment may have, for each type the provider takes. All take text files."""
+    call_id_pattern: re.Pattern[str]
+    binds_reasoning = False
+    """Whether a signature holds only for the prefix that it was made with."""
 
     def __init__(
         self,
@@ -77,7 +85,10 @@ class WireModel(Model):
         client: Any = None,
         async_client: Any = None,
         price: Price | Json | None = None,
+        cache: bool = True,
     ) -> None:
+        if base_url is not None and not base_url.lower().startswith(("http://", "https://")):
+            raise InvalidInput("base_url must start with http:// or https://.")
         if client is None and async_client is not None:
             raise InvalidInput("async_client= needs client= too, so that sync calls reach the same endpoint.")
         self.name = f"{self.provider}/{model_id}"
@@ -85,6 +96,7 @@ class WireModel(Model):
         self.base_url = base_url
         self.timeout = timeout
         self.price = Price(**price) if isinstance(price, dict) else price
+        self.cache = cache
         self._api_key = api_key
         self._given = (client, async_client)
         self._clients: dict[object, Any] = {}
@@ -104,8 +116,7 @@ class WireModel(Model):
         """The body for a request, given its repaired messages."""
 
     @abstractmethod
-    def decode(self, payload: Any, body: Json) -> Reply:
-        """The reply in a payload. `body` is the request that it answers."""
+    def decode(self, payload: Any) -> Reply: ...
 
     @abstractmethod
     def stream_decoder(self) -> StreamDecoder: ...
@@ -117,7 +128,7 @@ class WireModel(Model):
     def send_stream(self, client: Any, body: Json) -> Generator[Any, None, None]: ...
 
     @abstractmethod
-    def explain(self, error: Exception) -> ProviderError | None:
+    def explain(self, error: Exception) -> PixagentError | None:
         """An SDK's exception as ours, usually by `failure`; None if it is not the SDK's."""
 
     async def a_send(self, body: Json) -> Any:
@@ -126,6 +137,20 @@ class WireModel(Model):
 
     def a_send_stream(self, body: Json) -> AsyncGenerator[Any, None]:
         return iterate_in_thread(self.send_stream(self.client(), body))
+
+    def own_settings(self) -> Json:
+        """The adapter's own keywords, for `settings`. None stands for a default."""
+        return {}
+
+    def secret_variables(self) -> tuple[str, ...]:
+        return (self.key_variable,)
+
+    def narrowed(self, request: Request) -> Request:
+        """The request in terms that the provider has."""
+        return request
+
+    def takes_beside_results(self, part: Part) -> bool:
+        return True
 
     def takes_in_result(self, media: Media) -> bool:
         return False
@@ -138,37 +163,33 @@ class WireModel(Model):
 
     # What adapters share.
 
-    def body(self, request: Request, stream: bool = False) -> Json:
-        """What the SDK is given for a request."""
-        return self.encode(request, repair(request, self), stream)
-
     def complete(self, request: Request) -> Reply:
-        body = self.body(request)
-        with self._explained():
-            return self._reply(self.send(self.client(), body), request, body)
+        exchange = _Exchange(self, request, stream=False)
+        with self.explained():
+            return exchange.reply(self.send(self.client(), exchange.body))
 
     async def a_complete(self, request: Request) -> Reply:
-        body = self.body(request)
-        with self._explained():
-            return self._reply(await self.a_send(body), request, body)
+        exchange = _Exchange(self, request, stream=False)
+        with self.explained():
+            return exchange.reply(await self.a_send(exchange.body))
 
     def stream(self, request: Request) -> Generator[Delta | Reply, None, None]:
-        body, decoder = self.body(request, stream=True), self.stream_decoder()
-        with self._explained(), closing(self.send_stream(self.client(), body)) as chunks:
+        exchange, decoder = _Exchange(self, request, stream=True), self.stream_decoder()
+        with self.explained(), closing(self.send_stream(self.client(), exchange.body)) as chunks:
             for chunk in chunks:
                 yield from decoder.feed(chunk)
             if (payload := decoder.payload()) is not None:
-                yield self._reply(payload, request, body)
+                yield exchange.reply(payload)
 
     async def a_stream(self, request: Request) -> AsyncGenerator[Delta | Reply, None]:
-        body, decoder = self.body(request, stream=True), self.stream_decoder()
-        with self._explained():
-            async with aclosing(self.a_send_stream(body)) as chunks:
+        exchange, decoder = _Exchange(self, request, stream=True), self.stream_decoder()
+        with self.explained():
+            async with aclosing(self.a_send_stream(exchange.body)) as chunks:
                 async for chunk in chunks:
                     for delta in decoder.feed(chunk):
                         yield delta
             if (payload := decoder.payload()) is not None:
-                yield self._reply(payload, request, body)
+                yield exchange.reply(payload)
 
     def client(self) -> Any:
         """This process's client. A forked child must not share its parent's sockets."""
@@ -189,29 +210,54 @@ class WireModel(Model):
             self._clients[loop] = self.connect(True) if given is None else self.adopt(given_async)
         return self._clients[loop]
 
+    @cached_property
+    def endpoint(self) -> str | None:
+        """Where requests go, if that is not the SDK's default."""
+        url = self._named_url() or os.environ.get(self.url_variable)
+        return public_url(url) if url else None
+
+    @cached_property
+    def is_third_party(self) -> bool:
+        """Whether the program names a server that is not the provider's. The SDK's own variable, such as
+        OPENAI_BASE_URL, says where the provider itself is reached."""
+        url = self._named_url()
+        return bool(url) and not re.fullmatch(_PROVIDERS_HOST, urlsplit(url).hostname or "")
+
+    def api_key(self) -> str | None:
+        """The key to give the SDK. None lets it read the environment, which a third party must not get."""
+        return self._api_key or ("none" if self.is_third_party else None)
+
+    def missing_key(self) -> InvalidInput:
+        return InvalidInput(
+            f"{self.name} has no key. Set {self.key_variable}, or pass {type(self).__name__}(api_key=...)."
+        )
+
     def objection_to(self, media: Media) -> str | None:
+        if is_text(media):
+            return None
         limit = self.media_limits.get(media.mime_type)
+        if media.data is None and not (limit and self.takes_url(media)):
+            return "it cannot fetch this URL; pass the file itself"
         if limit is None:
-            return f"it takes only {', '.join(self.media_limits)}"
-        if media.data is None:
-            return None if self.takes_url(media) else "it cannot fetch this URL; pass the file itself"
-        return f"its limit for this type is {limit:,} bytes" if len(media.data) > limit else None
+            return f"it takes only text files and {', '.join(self.media_limits)}"
+        return f"its limit for this type is {limit:,} bytes" if len(media.data or b"") > limit else None
 
     def cost(self, usage: Usage) -> float | None:
-        if self.price:
-            return self.price.of(usage)
-        vendor = self.vendor if self.base_url is None or not _is_local(self.base_url) else None
-        return listed_cost(vendor, self.model_id, usage) if vendor else None
+        return (
+            self.price.of(usage)
+            if self.price
+            else listed_cost(self.endpoint, self.vendor, self.model_id, usage)
+        )
 
     @property
     def origin(self) -> str:
-        endpoint = self.base_url or getattr(self._given[0], "base_url", None)
-        return f"{self.name} {public_url(str(endpoint))}" if endpoint else self.name
+        return f"{self.name} {self.endpoint}" if self.is_third_party else self.name
 
     def secrets(self) -> list[str]:
         clients = list(self._clients.values())
         found = [getattr(client, name, None) for client in clients for name in ("api_key", "auth_token")]
-        found += [self._api_key, urlsplit(self.base_url or "").password]
+        found += [self._api_key, urlsplit(self._named_url()).password]
+        found += map(os.environ.get, self.secret_variables())
         return [secret for secret in found if isinstance(secret, str)]
 
     def settings(self) -> Json | None:
@@ -221,42 +267,25 @@ class WireModel(Model):
             "base_url": self.base_url and public_url(self.base_url),
             "timeout": None if self.timeout == DEFAULT_TIMEOUT else self.timeout,
             "price": self.price and asdict(self.price),
+            "cache": None if self.cache else False,
+            **self.own_settings(),
         }
-        return {name: value for name, value in settings.items() if value}
+        return {name: value for name, value in settings.items() if value is not None}
 
     def failure(self, message: str, status: int | None, headers: Any = None) -> ProviderError:
-        """Classify a provider's error. `status` is None if the connection failed."""
-        kind: FailureKind = "rejected"
-        if status == 402 or _QUOTA.search(message):
-            kind = "quota"
-        elif status == 413 or _OVERFLOW.search(message):
-            kind = "overflow"
-        elif status is None or status in (408, 409, 429) or status >= 500:
-            kind = "unavailable"
-        return ProviderError(
-            f"{self.name}: {message}", kind, status=status, retry_after=_delay(headers or {})
-        )
+        """A provider's error as ours. `status` is None if the connection failed."""
+        kind, delay = failures.kind_of(message, status), failures.delay_in(headers or {}, message)
+        message = shorten(message, _LONGEST_ERROR)
+        if status == 401 and self.base_url and not self._api_key:
+            message += f" (A model with a base_url needs its own key: {type(self).__name__}(api_key=...).)"
+        return ProviderError(f"{self.name}: {message}", kind, status=status, retry_after=delay)
 
     def __getstate__(self) -> Json:
         return {**self.__dict__, "_clients": {}}
 
-    def _reply(self, payload: Any, request: Request, body: Json) -> Reply:
-        try:
-            reply = self.decode(payload, body)
-        except (LookupError, TypeError, AttributeError) as error:
-            message = f"{self.name} sent something that is not a reply: {str(payload)[:300]}"
-            raise ProviderError(message, "malformed") from error
-        if not any(isinstance(part, ToolCall) for part in reply.parts):
-            return reply
-        names = {wire_name(tool.name): tool.name for tool in request.tools}
-        parts = [
-            replace(part, name=names.get(part.name, part.name)) if isinstance(part, ToolCall) else part
-            for part in reply.parts
-        ]
-        return replace(reply, parts=tuple(parts))
-
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def explained(self) -> Iterator[None]:
+        """Raise the SDK's errors in the block as ours."""
         try:
             yield
         except PixagentError:
@@ -268,6 +297,55 @@ class WireModel(Model):
                 raise
             raise explained from error
 
+    def _named_url(self) -> str:
+        return str(self.base_url or getattr(self._given[0], "base_url", ""))
+
+
+class _Exchange:
+    """One request on its way to the wire, and its reply on the way back."""
+
+    def __init__(self, model: WireModel, request: Request, stream: bool) -> None:
+        self.model, self.request = model, model.narrowed(request)
+        self.messages = repair(self.request, model)
+        if model.binds_reasoning:
+            self.messages = binding.still_bound(self.request, self.messages)
+        self.body = model.encode(self.request, self.messages, stream)
+
+    def reply(self, payload: Any) -> Reply:
+        try:
+            reply = self.model.decode(payload)
+        except (LookupError, TypeError, AttributeError) as error:
+            message = f"{self.model.name} sent something that is not a reply: {str(payload)[:300]}"
+            raise ProviderError(message, "malformed") from error
+        if any(isinstance(part, ToolCall) for part in reply.parts):
+            reply = replace(reply, parts=tuple(map(self._with_our_name, reply.parts)))
+        return binding.sealed(reply, self.request, self.messages) if self.model.binds_reasoning else reply
+
+    def _with_our_name(self, part: Part) -> Part:
+        if not isinstance(part, ToolCall):
+            return part
+        names = (tool.name for tool in self.request.tools if wire_name(tool.name) == part.name)
+        return replace(part, name=next(names, part.name))
+
+
+def with_settings(body: Json, settings: Mapping[str, Any]) -> Json:
+    """A body with the user's settings. They add to its objects and to its tools, and replace the rest."""
+    for name, value in settings.items():
+        if name == "api_key":
+            raise InvalidInput("api_key is not a model setting. Pass it to the model's class.")
+        if name == "stream":
+            raise InvalidInput("stream is not a model setting. Call stream_invoke to stream.")
+        if isinstance(value, dict) and isinstance(body.get(name), dict):
+            value = body[name] | value
+        elif name == "tools":
+            value = [*body.get(name, ()), *value]
+        body[name] = value
+    return body
+
+
+def encoded(media: Media) -> str:
+    return base64.b64encode(media.data or b"").decode()
+
 
 def parse_arguments(text: str | Json | None) -> Json | str:
     """A call's arguments as an object, or as the text the model sent if that is not one."""
@@ -277,21 +355,3 @@ def parse_arguments(text: str | Json | None) -> Json | str:
         if isinstance(arguments := json.loads(text.strip() or "{}"), dict):
             return arguments
     return text
-
-
-def _delay(headers: Any) -> float | None:
-    """The seconds that Retry-After asks for, given as a number or as a date."""
-    with suppress(KeyError, ValueError):
-        return float(headers["retry-after-ms"]) / 1000
-    with suppress(KeyError, ValueError):
-        return float(headers["retry-after"])
-    with suppress(KeyError, ValueError):
-        return parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
-    return None
-
-
-def _is_local(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    with suppress(ValueError):
-        return ip_address(host).is_private
-    return host == "localhost"

@@ -3,29 +3,36 @@
 Each request is a `ModelCall` in the turn's record, whether it fails or not.
 """
 
+import re
 import time
 from dataclasses import replace
 
-from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, wait_exponential_jitter
+from tenacity import Retrying, retry_if_exception, stop_after_attempt
 
 from pixagent.errors import FailureKind, PixagentError, ProviderError
 from pixagent.messages import Message, Part, Reasoning, Reply, Request, Text, ToolCall
 from pixagent.models import Model
+from pixagent.models.repair import without
+from pixagent.models.retrying import may_pass, pause
 from pixagent.redaction import scrub_error
 from pixagent.runtime.effects import Complete, Flow, Relay, Sleep
 from pixagent.runtime.requests import Question, feature_at_fault, prepare
+from pixagent.runtime.tracing import traced_request
 from pixagent.runtime.turn import Turn
 from pixagent.store.records import ModelCall
 from pixagent.values import clean, jsonable
 
-LONGEST_WAIT = 60
-_backoff = wait_exponential_jitter(initial=0.5, max=8, jitter=0.25)
 _FAILURES: dict[str, tuple[FailureKind, str]] = {
     "length": ("truncated", "reached its token cap before the reply was usable. Raise max_tokens"),
     "refusal": ("refused", "refused to answer"),
     "filtered": ("refused", "had its reply blocked by a content filter"),
     "malformed": ("malformed", "sent a malformed reply"),
     "other": ("rejected", "stopped abnormally"),
+}
+# What a provider may refuse of a history that another account or another model left, and how it says so.
+_HISTORY = {
+    "old_reasoning": r"signature|encrypted.content|different conversation",
+    "old_media": r"image|document|audio|video|\bpdf|media|multi.?modal|vision|\bfile|\burl",
 }
 
 
@@ -53,17 +60,10 @@ def _with_fallbacks(turn: Turn, question: Question, models: list[Model]) -> Flow
 
 
 def _with_retries(turn: Turn, question: Question, model: Model) -> Flow[ModelCall]:
-    def may_pass(error: BaseException) -> bool:
-        return (
-            isinstance(error, ProviderError)
-            and error.kind in ("unavailable", "malformed")
-            and (error.retry_after or 0) <= LONGEST_WAIT
-            and not _reached_caller(turn)
-        )
-
     pauses: list[float] = []
     attempts = stop_after_attempt(turn.actor.settings.max_retries + 1)
-    for attempt in Retrying(pauses.append, attempts, _pause, retry_if_exception(may_pass), reraise=True):
+    worth_it = retry_if_exception(lambda error: may_pass(error) and not _reached_caller(turn))
+    for attempt in Retrying(pauses.append, attempts, pause, worth_it, reraise=True):
         if pauses:
             yield from turn.save()
             yield from Sleep(pauses.pop())
@@ -74,21 +74,41 @@ def _with_retries(turn: Turn, question: Question, model: Model) -> Flow[ModelCal
 
 def _adapting(turn: Turn, question: Question, model: Model) -> Flow[ModelCall]:
     """Ask again with less history, or without a feature, if that is what the provider objects to."""
+    if question.output and not model.takes_schema(question.output.schema):
+        turn.refused.add("output_schema")
     while True:
         yield from turn.save()
         call, request = prepare(turn, question, model)
+        if left_out := sorted(turn.refused & _HISTORY.keys()):
+            call.options["without"], request = left_out, without(request, left_out, turn.record.media)
         try:
-            yield from _send(turn, model, call, request, is_typed=question.output is not None)
+            sending = _send(turn, model, call, request, is_typed=question.output is not None)
+            yield from traced_request(turn, call, request, sending)
         except ProviderError as error:
-            if _reached_caller(turn):
+            if _reached_caller(turn) or not _adapt(turn, error, request):
                 raise
-            if error.kind == "overflow" and turn.window.shrink():
-                continue
-            if error.kind != "rejected" or not (feature := feature_at_fault(error, request)):
-                raise
-            turn.refused.add(feature)
         else:
             return call
+
+
+def _adapt(turn: Turn, error: ProviderError, request: Request) -> bool:
+    """Change what the next request will hold, and say whether that may help."""
+    if error.kind == "overflow":
+        return turn.window.shrink()
+    if error.kind != "rejected":
+        return False
+    at_fault = feature_at_fault(error, request) or _history_at_fault(turn, error, request)
+    if at_fault:
+        turn.refused.add(at_fault)
+    return at_fault is not None
+
+
+def _history_at_fault(turn: Turn, error: ProviderError, request: Request) -> str | None:
+    for name, complaint in _HISTORY.items():
+        is_named = re.search(complaint, str(error), re.IGNORECASE)
+        if is_named and without(request, [name], turn.record.media) != request:
+            return name
+    return None
 
 
 def _send(turn: Turn, model: Model, call: ModelCall, request: Request, is_typed: bool) -> Flow[None]:
@@ -101,9 +121,7 @@ def _send(turn: Turn, model: Model, call: ModelCall, request: Request, is_typed:
             yield relay
         reply = relay.reply if relay else (yield from Complete(model, request))
         if reply is None:
-            raise ProviderError(
-                f"{model.name} closed its stream before the reply was complete.", "unavailable"
-            )
+            raise ProviderError(f"{model.name} closed its stream before the reply's end.", "unavailable")
         _account(turn, model, call, reply)
         _check(model, reply, is_typed)
         call.receive(_message_of(turn, model, reply, with_calls=call.purpose == "answer"))
@@ -159,8 +177,3 @@ def _message_of(turn: Turn, model: Model, reply: Reply, with_calls: bool) -> Mes
 def _reached_caller(turn: Turn) -> bool:
     """Whether some of the failed reply has been streamed, which cannot be taken back."""
     return turn.record.calls[-1].first_token_ms is not None
-
-
-def _pause(state: RetryCallState) -> float:
-    asked = getattr(state.outcome and state.outcome.exception(), "retry_after", None)
-    return _backoff(state) if asked is None else max(float(asked), 0)

@@ -12,7 +12,8 @@ KEY = "dummy-key-0123456789"
 
 @dataclass
 class Say:
-    """A reply. `calls` are (name, arguments); `stop` is "stop", "length", "refusal" or "filtered".
+    """A reply. `calls` are (name, arguments); `stop` is "stop", "length", "refusal" or "filtered", or
+    else "malformed" or "paused" where the API has such a reason. Counts mean what `Usage`'s do.
 
     In a stream, `ending` may be "cut" (closed cleanly with no end marker), "error" (an error event) or
     "broken" (the socket drops), each after the text.
@@ -25,6 +26,8 @@ class Say:
     input_tokens: int = 100
     cached_tokens: int = 40
     output_tokens: int = 20
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
     ending: str = "whole"
 
 
@@ -51,6 +54,15 @@ def require(condition, message):
         raise Fail(400, message, "invalid_request")
 
 
+def schemas_in(schema):
+    """A JSON Schema, and every schema inside it."""
+    yield schema
+    named = [child for key in ("properties", "$defs") for child in schema.get(key, {}).values()]
+    listed = [child for key in ("anyOf", "oneOf", "allOf") for child in schema.get(key, ())]
+    for child in filter(None, [*named, *listed, schema.get("items")]):
+        yield from schemas_in(child)
+
+
 def sse(data, event=None):
     line = f"data: {data if isinstance(data, str) else json.dumps(data)}\n\n"
     return (f"event: {event}\n{line}" if event else line).encode()
@@ -70,10 +82,15 @@ class StandIn:
         self.script = deque()
         self.bodies = []
         self.headers = []
+        self.paths = []
         self.rejections = []
 
     def model(self, **options):
         """Our adapter, pointed at this server."""
+        raise NotImplementedError
+
+    def environment(self):
+        """The variables that point the SDK itself at this server."""
         raise NotImplementedError
 
     def check(self, path, headers, body):
@@ -115,6 +132,7 @@ class StandIn:
     def respond(self, path, headers, body):
         self.bodies.append(body)
         self.headers.append(headers)
+        self.paths.append(path)
         try:
             self.check(path, headers, body)
         except Fail as fail:
@@ -140,9 +158,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         stand_in = self.server.stand_in
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        line = stand_in.respond(
-            self.path, {name.lower(): value for name, value in self.headers.items()}, body
-        )
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        line = stand_in.respond(self.path, headers, body)
         if isinstance(line, Fail):
             self._send(line.status, json.dumps(stand_in.error(line)).encode(), line.headers)
         elif isinstance(line, Raw):

@@ -8,7 +8,7 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsStr
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 
 from pixagent.models import OpenAIChatModel, OpenAIModel
-from tests.support.loopback import KEY, Fail, StandIn, pieces, require, sse
+from tests.support.loopback import KEY, Fail, StandIn, pieces, require, schemas_in, sse
 
 NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
@@ -22,26 +22,22 @@ def text_of(content):
 
 
 def check_strict(schema):
-    require("default" not in schema and "oneOf" not in schema, "Invalid schema: unsupported keyword")
-    require("$ref" not in schema or len(schema) == 1, "Invalid schema: $ref cannot have keywords")
-    if schema.get("type") == "object":
-        require(
-            schema.get("additionalProperties") is False, "Invalid schema: additionalProperties must be false"
-        )
-        require(
-            set(schema.get("required", ())) == set(schema["properties"]),
-            "Invalid schema: all must be required",
-        )
-    children = [
-        *schema.get("properties", {}).values(),
-        *schema.get("$defs", {}).values(),
-        *schema.get("anyOf", ()),
-    ]
-    for child in [*children, *filter(None, [schema.get("items")])]:
-        check_strict(child)
+    for node in schemas_in(schema):
+        require("default" not in node and "oneOf" not in node, "Invalid schema: unsupported keyword")
+        require("$ref" not in node or len(node) == 1, "Invalid schema: $ref cannot have keywords")
+        if node.get("type") == "object":
+            require(node.get("additionalProperties") is False, "Invalid schema: objects must be closed")
+            require(set(node.get("required", ())) == set(node["properties"]), "Invalid schema: not required")
 
 
 class OpenAIStandIn(StandIn):
+    overflow = Fail(400, "Your input exceeds the context window of this model.", "context_length_exceeded")
+    spent_quota = Fail(429, "You exceeded your current quota.", "insufficient_quota")
+    account = "first"
+
+    def environment(self):
+        return {"OPENAI_API_KEY": KEY, "OPENAI_BASE_URL": f"{self.url}/v1"}
+
     def model(self, model_id="gpt-6-luna", **options):
         return self.adapter(model_id, **{"api_key": KEY, "base_url": f"{self.url}/v1", **options})
 
@@ -49,9 +45,10 @@ class OpenAIStandIn(StandIn):
         return {"error": {"message": fail.message, "type": fail.code or "server_error", "code": fail.code}}
 
     def check(self, path, headers, body):
-        if headers.get("authorization") != f"Bearer {KEY}":
+        if headers.get("authorization") != f"Bearer {KEY}" and headers.get("api-key") != KEY:
             raise Fail(401, f"Incorrect API key provided: {headers.get('authorization')}", "invalid_api_key")
-        require(path == f"/v1{self.adapter.path}", f"Unknown path {path}")
+        on_azure = rf"/openai(/deployments/[^/]+)?{self.adapter.path}\?api-version=.+"
+        require(path == f"/v1{self.adapter.path}" or re.fullmatch(on_azure, path), f"Unknown path {path}")
         unknown = body.keys() - self.parameters.__annotations__.keys()
         require(not unknown, f"Unrecognized request argument supplied: {unknown}")
         require(body.get("tools") != [], "Invalid 'tools': empty array")
@@ -69,7 +66,11 @@ class OpenAIStandIn(StandIn):
     def usage(self, say, sent, received):
         return {
             f"{sent}_tokens": say.input_tokens,
-            f"{sent}_tokens_details": {"cached_tokens": say.cached_tokens},
+            f"{sent}_tokens_details": {
+                "cached_tokens": say.cached_tokens,
+                "cache_write_tokens": say.cache_write_tokens,
+            },
+            f"{received}_tokens_details": {"reasoning_tokens": say.reasoning_tokens},
             f"{received}_tokens": say.output_tokens,
             "total_tokens": say.input_tokens + say.output_tokens,
         }
@@ -90,22 +91,18 @@ class ChatServer(OpenAIStandIn):
         unanswered = []
         for message in body["messages"]:
             if message["role"] == "tool":
-                require(
-                    message["tool_call_id"] in unanswered, "A tool message must answer a preceding tool call"
-                )
+                require(message["tool_call_id"] in unanswered, "A tool message must answer a tool call")
                 require(isinstance(message["content"], str), "A tool message can hold only text")
                 unanswered.remove(message["tool_call_id"])
                 continue
-            require(
-                not unanswered, "An assistant message with 'tool_calls' must be followed by tool messages"
-            )
+            require(not unanswered, "'tool_calls' must be followed by tool messages")
             require(message.get("content") or message.get("tool_calls"), "A message needs content")
             for call in message.get("tool_calls", ()):
                 require(0 < len(call["id"]) <= 40, "Invalid tool call id: too long")
                 require(NAME.fullmatch(call["function"]["name"]), "Invalid function name")
                 require(isinstance(call["function"]["arguments"], str), "Arguments must be a string")
                 unanswered.append(call["id"])
-        require(not unanswered, "An assistant message with 'tool_calls' must be followed by tool messages")
+        require(not unanswered, "'tool_calls' must be followed by tool messages")
 
     def texts(self, body):
         said = [(message["role"], text_of(message["content"])) for message in body["messages"]]
@@ -121,9 +118,8 @@ class ChatServer(OpenAIStandIn):
             call = {"id": f"call_{len(self.bodies)}_{index}", "type": "function"}
             call["function"] = {"name": name, "arguments": arguments_text(arguments)}
             message.setdefault("tool_calls", []).append(call)
-        reason = {"length": "length", "filtered": "content_filter"}.get(
-            say.stop, "tool_calls" if say.calls else "stop"
-        )
+        finished = "tool_calls" if say.calls else "stop"
+        reason = {"stop": finished, "refusal": "stop", "filtered": "content_filter"}.get(say.stop, say.stop)
         choice = {"index": 0, "message": message, "finish_reason": reason}
         return {
             "object": "chat.completion",
@@ -145,9 +141,8 @@ class ChatServer(OpenAIStandIn):
         yield chunk({"role": "assistant", "content": ""})
         for key in ("reasoning_content", "content", "refusal"):
             yield from (chunk({key: piece}) for piece in pieces(message.get(key) or ""))
-        for interleaved in zip_longest(
-            *(fragments(*call) for call in enumerate(message.get("tool_calls", ())))
-        ):
+        calls = [fragments(*call) for call in enumerate(message.get("tool_calls", ()))]
+        for interleaved in zip_longest(*calls):
             yield from (chunk({"tool_calls": [fragment]}) for fragment in interleaved if fragment)
         if say.ending == "error":
             yield sse(self.error(Fail(500, "The server had an error.")))
@@ -176,14 +171,13 @@ class ResponsesServer(OpenAIStandIn):
         for item, next_id in zip(body["input"], [*ids[1:], None], strict=True):
             kind, group = item.get("type"), item.get("id", "").partition("_")[2].partition("_")[0]
             if kind == "reasoning":
-                require(item.get("encrypted_content") == f"sealed-{self.url}-{group}", "Item not found")
+                is_ours = item.get("encrypted_content") == f"sealed-{self.url}-{self.account}-{group}"
+                require(is_ours, "The encrypted content for the item could not be verified")
                 require(next_id, "Item of type 'reasoning' was provided without its required following item")
             elif group:
                 require(f"rs_{group}" in ids, "Item was provided without its required 'reasoning' item")
             if kind == "function_call":
-                require(
-                    0 < len(item["call_id"]) <= 64 and NAME.fullmatch(item["name"]), "Invalid function call"
-                )
+                require(0 < len(item["call_id"]) <= 64 and NAME.fullmatch(item["name"]), "Invalid call")
                 calls.append(item["call_id"])
             if kind == "function_call_output":
                 require(item["call_id"] in calls, "No tool call found for function call output")
@@ -198,7 +192,7 @@ class ResponsesServer(OpenAIStandIn):
         group, output = len(self.bodies), []
         if say.reasoning:
             summary = [{"type": "summary_text", "text": say.reasoning}]
-            sealed = f"sealed-{self.url}-{group}"
+            sealed = f"sealed-{self.url}-{self.account}-{group}"
             output.append(
                 {"type": "reasoning", "id": f"rs_{group}", "summary": summary, "encrypted_content": sealed}
             )
@@ -214,7 +208,7 @@ class ResponsesServer(OpenAIStandIn):
             output.append(
                 {"type": "function_call", **ids, "name": name, "arguments": arguments_text(arguments)}
             )
-        reason = {"length": "max_output_tokens", "filtered": "content_filter"}.get(say.stop)
+        reason = {"length": "max_output_tokens", "filtered": "content_filter", "other": "new"}.get(say.stop)
         return {
             "object": "response",
             "status": "incomplete" if reason else "completed",

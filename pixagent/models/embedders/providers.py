@@ -37,7 +37,7 @@ class ProviderEmbedder(Embedder):
 
     def embed_batch(self, texts: list[str], is_query: bool) -> Any:
         try:
-            with self._wire._explained():
+            with self._wire.explained():
                 return self.send(self._wire.client(), texts, is_query)
         except (LookupError, TypeError, AttributeError) as error:
             raise ProviderError(f"{self.name} sent a reply without vectors.", "malformed") from error
