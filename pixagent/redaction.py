@@ -1,5 +1,6 @@
 """Keeps keys, auth headers and passwords out of rows and errors."""
 
+import operator
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -11,10 +12,15 @@ REDACTED = "[redacted]"
 # Anything shorter is a placeholder such as "none", and hiding it would garble ordinary words.
 _SHORTEST_SECRET = 6
 _SECRET_NAME = re.compile(
-    r"(headers|extra_query|api.?key|access.?key|authorization|credentials?|cookie|password|secret"
-    r"|(^|access|auth|authorization|bearer|session|api).?token)$",
+    r"(headers|extra_query|authorization|authentication|credentials?|cookie|password|passphrase|secret"
+    r"|(api|access|account|private|secret|subscription).?key|connection.?string"
+    r"|(?<!bos_)(?<!eos_)(?<!pad_)(?<!stop_)token)$",
     re.IGNORECASE,
 )
+_URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
+_URL_PARAMETER = re.compile(r"[?&]([\w.-]+)=([^&#\s]+)")
+# An OSError prints these in place of its arguments.
+_ERROR_FIELDS = ("args", "strerror", "filename", "filename2")
 # Beneath these keys a name such as "password" describes a field, and holds no secret.
 _SCHEMA_KEYS = ("properties", "$defs")
 
@@ -51,11 +57,17 @@ def scrub(text: str, secrets: Iterable[str]) -> str:
 
 def scrub_error(error: BaseException | None, secrets: Iterable[str]) -> None:
     """Scrub an exception and its causes in place, since a server may quote the key it was sent."""
-    secrets, seen = list(secrets), set()
-    while error is not None and id(error) not in seen:
+    secrets, seen, waiting = list(secrets), set(), [error]
+    while waiting:
+        if (error := waiting.pop()) is None or id(error) in seen:
+            continue
         seen.add(id(error))
-        error.args = tuple(scrub(arg, secrets) if isinstance(arg, str) else arg for arg in error.args)
-        error = error.__cause__ or error.__context__
+        for name in (*_ERROR_FIELDS, *vars(error)):
+            value = getattr(error, name, None)
+            if (scrubbed := _scrubbed(value, secrets)) is not value:
+                object.__setattr__(error, name, scrubbed)  # it may be a frozen dataclass
+        waiting += [error.__cause__, error.__context__]
+        waiting += error.exceptions if isinstance(error, BaseExceptionGroup) else ()
 
 
 def public_url(url: str) -> str:
@@ -64,7 +76,23 @@ def public_url(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}".rstrip("/")
 
 
+def _scrubbed(value: Any, secrets: list[str], depth: int = 4) -> Any:
+    """Text and plain containers of it, scrubbed. What needs no change is given back itself."""
+    if isinstance(value, str):
+        return value if (text := scrub(value, secrets)) == value else text
+    if type(value) not in (tuple, list, dict) or not depth:
+        return value
+    old = list(value.values() if isinstance(value, dict) else value)
+    new = [_scrubbed(item, secrets, depth - 1) for item in old]
+    if all(map(operator.is_, old, new)):
+        return value
+    return dict(zip(value, new, strict=True)) if isinstance(value, dict) else type(value)(new)
+
+
 def _hidden(value: Any, found: list[str]) -> Any:
+    if isinstance(value, str) and (in_url := _secrets_in_url(value)):
+        found.extend(in_url)
+        return REDACTED
     if isinstance(value, list):
         return [_hidden(item, found) for item in value]
     if not isinstance(value, dict):
@@ -85,3 +113,11 @@ def _strings(value: Any) -> Iterator[str]:
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _strings(item)
+
+
+def _secrets_in_url(text: str) -> list[str]:
+    if "://" not in text:
+        return []
+    parameters = _URL_PARAMETER.findall(text)
+    keys = [value for name, value in parameters if name in ("key", "sig") or is_secret_name(name)]
+    return [*_URL_PASSWORD.findall(text), *keys]

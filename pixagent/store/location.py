@@ -2,7 +2,9 @@
 
 import copyreg
 import os
+import re
 import threading
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 from weakref import WeakValueDictionary
@@ -19,7 +21,9 @@ from pixagent.threads import at_fork
 Location: TypeAlias = str | os.PathLike[str] | URL | Engine | Database | None
 
 DEFAULT_PATH = Path(".pixagent", "agents.db")
-_URL_FORM = "Write it as postgresql://user:password@host/name."
+_MEMORY = URL.create("sqlite", database=":memory:")
+_SCHEME = re.compile(r"://|^\s*(sqlite|postgres)[\w+]*:", re.IGNORECASE)
+_URL_FORM = "Write a path, sqlite:///path or postgresql://user:password@host/name."
 
 _open: WeakValueDictionary[object, Database] = WeakValueDictionary()
 _in_memory: list[Database] = []  # kept, or their data would last until some garbage collection
@@ -31,35 +35,32 @@ def connect(db: Location = None, *, create: bool = True) -> Database:
     """Open a database. With `create`, make it or bring it up to date; without, change nothing."""
     if isinstance(db, Database):
         return db
-    db = db or os.environ.get("PIXAGENT_DB") or DEFAULT_PATH
-    url = db.url if isinstance(db, Engine) else _url_of(db)
-    dialect, key = _dialect_of(url), db if isinstance(db, Engine) else url
-    if isinstance(db, Engine):
-        _check_engine(db)
+    place = _place_of(db or _default())
     with _lock:
         # A file that was deleted and made again is another database.
-        inode = _inode(Path(url.database or ""), create) if _is_path(url) else None
-        if (database := _open.get((key, inode))) is None:
-            engine = db if isinstance(db, Engine) else dialect.engine(url)
-            database = Database(engine, dialect, owned=engine is not db)
+        key = (place, _inode(place, create))
+        if (database := _open.get(key)) is None:
+            database = _database_at(place)
             migrate.ensure_current(database, upgrade=create)
-            _open[key, inode] = database
-            if sqlite.is_in_memory(url):
+            _open[key] = database
+            if sqlite.is_in_memory(database.engine.url):
                 _in_memory.append(database)
     return database
+
+
+def locate(db: Location = None) -> Database:
+    """Open the existing database that `connect` would, whatever its format, and change nothing."""
+    return visit(db or _default())
 
 
 def visit(db: Location) -> Database:
     """Open an existing database that need not hold our tables, and give it none."""
     if isinstance(db, Database):
         return db
-    if isinstance(db, Engine):
-        _check_engine(db)
-        return Database(db, _dialect_of(db.url), owned=False)
-    url = _url_of(db or "")
-    if sqlite.is_in_memory(url) or (_is_path(url) and not Path(url.database or "").is_file()):
-        raise NotFound(f"There is no database at {url.database}. Pass the path of a file, or a URL.")
-    return Database(_dialect_of(url).engine(url), _dialect_of(url), owned=True)
+    place = _place_of(db or "")
+    if isinstance(place, URL) and (sqlite.is_in_memory(place) or _is_missing(place)):
+        raise NotFound(f"There is no database at {place.database}. Pass the path of a file, or a URL.")
+    return _database_at(place)
 
 
 def portable_url(database: Database) -> str:
@@ -70,24 +71,55 @@ def portable_url(database: Database) -> str:
     return url.render_as_string(hide_password=False)
 
 
-copyreg.pickle(Database, lambda database: (connect, (portable_url(database),)))
+copyreg.pickle(Database, lambda database: (partial(connect, create=False), (portable_url(database),)))
 
 
-def _url_of(db: str | os.PathLike[str] | URL) -> URL:
+def _default() -> str | Path:
+    return os.environ.get("PIXAGENT_DB") or DEFAULT_PATH
+
+
+def _place_of(db: str | os.PathLike[str] | URL | Engine) -> URL | Engine:
+    """The same place always gives the same value."""
+    if isinstance(db, Engine):
+        return _checked(db)
     if not isinstance(db, str | os.PathLike | URL):
         raise InvalidInput(f"db must be a URL, a path or a SQLAlchemy Engine, not {type(db).__name__}.")
-    if isinstance(db, str) and "=" in db and ("host=" in db or "dbname=" in db):
-        raise InvalidInput(f"db looks like a libpq string. {_URL_FORM}")
+    url = db if isinstance(db, URL) else _url_of(os.fspath(db))
+    if sqlite.is_in_memory(url):
+        return _MEMORY
+    if path := _path_of(url):
+        return url.set(drivername="sqlite", database=str(path.expanduser().resolve()))
+    return url
+
+
+def _url_of(db: str) -> URL:
+    """What was meant as a URL must not become the name of a file, password and all."""
+    if not _SCHEME.search(db):
+        if "host=" in db or "dbname=" in db:
+            raise InvalidInput(f"db looks like a libpq string. {_URL_FORM}")
+        return URL.create("sqlite", database=db)
     try:
-        is_url = isinstance(db, URL) or "://" in str(db)
-        url = make_url(db) if is_url else URL.create("sqlite", database=os.fspath(db))  # type: ignore[arg-type]
+        url = make_url(db)
     except (ArgumentError, ValueError):
         raise InvalidInput(f"db is not a valid URL. {_URL_FORM}") from None
     if "@" in (url.host or ""):
         raise InvalidInput("The password in db's URL holds an '@'. Write that as %40.")
-    if _is_path(url):
-        return url.set(drivername="sqlite", database=str(Path(url.database or "").expanduser().resolve()))
     return url
+
+
+def _checked(engine: Engine) -> Engine:
+    if engine.driver not in ("pysqlite", "psycopg"):
+        raise InvalidInput(f"This engine uses {engine.driver}, not psycopg 3 or sqlite3. Pass its URL.")
+    if sqlite.is_in_memory(engine.url):
+        raise InvalidInput("Threads cannot share this engine's database. Pass db=':memory:', or use a file.")
+    return engine
+
+
+def _database_at(place: URL | Engine) -> Database:
+    if isinstance(place, Engine):
+        return Database(place, _dialect_of(place.url), owned=False)
+    dialect = _dialect_of(place)
+    return Database(dialect.engine(place), dialect, owned=True)
 
 
 def _dialect_of(url: URL) -> Dialect:
@@ -100,19 +132,20 @@ def _dialect_of(url: URL) -> Dialect:
     raise InvalidInput(f"pixagent runs on SQLite and PostgreSQL, not on {url.get_backend_name()}.")
 
 
-def _check_engine(engine: Engine) -> None:
-    if engine.driver not in ("pysqlite", "psycopg"):
-        raise InvalidInput(f"This engine uses {engine.driver}, not psycopg 3 or sqlite3. Pass its URL.")
-    if sqlite.is_in_memory(engine.url):
-        raise InvalidInput("Threads cannot share this engine's database. Pass db=':memory:', or use a file.")
+def _path_of(url: URL) -> Path | None:
+    return Path(url.database or "") if sqlite.is_file(url) and "uri" not in url.query else None
 
 
-def _is_path(url: URL) -> bool:
-    return sqlite.is_file(url) and "uri" not in url.query
+def _is_missing(url: URL) -> bool:
+    return (path := _path_of(url)) is not None and not path.is_file()
 
 
-def _inode(path: Path, create: bool) -> int:
+def _inode(place: URL | Engine, create: bool) -> int | None:
+    if (path := _path_of(place.url if isinstance(place, Engine) else place)) is None:
+        return None
     try:
+        if path.is_dir():
+            raise StoreError(f"{path} is a directory. Give db the path of a file in it.")
         if not path.exists():
             if not create:
                 raise NotFound(f"There is no database at {path}. Build an Agent first, or pass db=.")

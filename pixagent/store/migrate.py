@@ -18,18 +18,18 @@ _VERSION = select(table(VERSION_TABLE, column("version_num")))
 
 
 def ensure_current(database: Database, upgrade: bool) -> None:
-    revision = database.read(_revision)
+    revision = database.read(revision_of)
     if revision == REVISION:
         return
     if not upgrade and revision is None:
         raise NotFound(f"{database} holds no agents. Build an Agent first, or pass db=.")
     if not upgrade:
-        raise StoreError(f"{database} has an older format. Build an Agent on it once, which upgrades it.")
+        raise StoreError(f"{database} has an older format. Run `pixagent db upgrade`, or build an Agent.")
     database.read(database.dialect.prepare)
     database.patiently(lambda: _upgrade(database))
 
 
-def _revision(tx: Transaction) -> str | None:
+def revision_of(tx: Transaction) -> str | None:
     if not tx.dialect.existing(tx, [VERSION_TABLE]):
         return None
     revision: str | None = next(iter(tx.scalars(_VERSION)), None)
@@ -46,7 +46,7 @@ def _upgrade(database: Database) -> None:
 
     with database.connection() as (connection, tx):
         tx.dialect.lock_schema(tx)
-        revision = _revision(tx)
+        revision = revision_of(tx)
         if revision == REVISION:  # another process was first
             return
         if revision is None and (taken := tx.dialect.existing(tx, [*metadata.tables, *views.SHARED])):

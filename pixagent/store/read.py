@@ -32,6 +32,7 @@ class Table:
     _query: Select[*tuple[Any, ...]]
     _events: tuple[ColumnElement[Any], ...]
     _order: tuple[ColumnElement[Any], ...] = ()
+    _limit: int | None = None
 
     def select(self, *columns: ColumnElement[Any] | str, **named: ColumnElement[Any]) -> "Table":
         """Keep only these columns. A keyword names an expression."""
@@ -57,7 +58,7 @@ class Table:
         """Keep at most `count` rows, after all filters and sorting."""
         if (count or 0) < 0 or offset < 0:
             raise InvalidInput("limit and offset cannot be negative.")
-        return replace(self, _query=self._query.limit(count).offset(offset))
+        return replace(self, _query=self._query.limit(count).offset(offset), _limit=count)
 
     def count(self) -> int:
         """How many rows `collect` would give."""
@@ -66,6 +67,13 @@ class Table:
     def collect(self) -> Rows:
         """Run the query. Unless it is sorted, rows come in the order of events."""
         return self._run(self._query.order_by(*self._order, *self._events))
+
+    def head(self, count: int = 10) -> Rows:
+        """The first rows, without fetching the others."""
+        if count < 0:
+            raise InvalidInput("count cannot be negative.")
+        fewest = count if self._limit is None else min(count, self._limit)
+        return replace(self, _query=self._query.limit(fewest)).collect()
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return iter(self.collect())
