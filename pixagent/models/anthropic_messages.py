@@ -187,6 +187,8 @@ class _Decoder(StreamDecoder):
                 self.message |= chunk["delta"] | {"usage": self.message["usage"] | counts}
             case "message_stop":
                 self.has_ended = True
+            case "error":
+                self.message["error"], self.has_ended = chunk["error"], True
         return ()
 
     def payload(self) -> Json | None:

@@ -107,14 +107,16 @@ class BedrockModel(WireModel):
                 "before-send.bedrock-runtime", lambda request, **_: request.headers.update(bearer)
             )
             options["signature_version"] = botocore.UNSIGNED
-        config = botocore.config.Config(**options, retries={"total_max_attempts": 1})
+        config = botocore.config.Config(
+            **options, retries={"total_max_attempts": 1}, parameter_validation=False
+        )
         return session.client("bedrock-runtime", endpoint_url=self.base_url, config=config)
 
     def send(self, client: Any, body: Json) -> Any:
-        return client.converse(**body)
+        return self._call(client.converse, body)
 
     def send_stream(self, client: Any, body: Json) -> Generator[Any, None, None]:
-        with closing(client.converse_stream(**body)["stream"]) as events:
+        with closing(self._call(client.converse_stream, body)["stream"]) as events:
             yield from events
 
     def explain(self, error: Exception) -> PixagentError | None:
@@ -193,6 +195,14 @@ class BedrockModel(WireModel):
 
     def stream_decoder(self) -> StreamDecoder:
         return _Decoder()
+
+    def _call(self, operation: Any, body: Json) -> Any:
+        try:
+            return operation(**body)
+        except KeyError as error:  # how botocore meets an unknown name when it does not validate first
+            raise InvalidInput(
+                f"{self.name} has no setting {error}. A model's own go in additionalModelRequestFields."
+            ) from error
 
 
 def _tool(tool: ToolSpec) -> Json:

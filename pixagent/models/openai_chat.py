@@ -30,6 +30,7 @@ from pixagent.models.openai_sdk import (
     usage_of,
 )
 from pixagent.models.repair import wire_name
+from pixagent.models.sse import DONE
 from pixagent.models.wire import IMAGE_TYPES, PDF, StreamDecoder, encoded, parse_arguments, with_settings
 from pixagent.values import as_text, dumps
 
@@ -51,7 +52,7 @@ class OpenAIChatModel(OpenAIBase):
 
     Args:
         dialect: Whose rules the server follows. By default its URL and the model's name tell.
-        requires_finish_reason: False accepts replies without one, and so cannot tell if a stream was cut.
+        requires_finish_reason: False accepts a reply without one. A stream must then end with `[DONE]`.
     """
 
     provider = "openai-chat"
@@ -169,12 +170,14 @@ class OllamaModel(OpenAIChatModel):
         host = (os.environ.get("OLLAMA_HOST") or "localhost").rstrip("/")
         if "://" not in host:
             host = f"http://{host}" if re.search(r":\d+$", host) else f"http://{host}:11434"
+        options.setdefault("requires_finish_reason", False)
         super().__init__(model_id, base_url=base_url or f"{host}/v1", **options)
         self._is_at_default = base_url is None
         self.refuses |= {"forced_tools"}
 
     def own_settings(self) -> Json:
-        return super().own_settings() | ({"base_url": None} if self._is_at_default else {})
+        own = super().own_settings() | {"requires_finish_reason": self.requires_finish_reason or None}
+        return own | {"base_url": None} if self._is_at_default else own
 
     def takes_url(self, media: Media) -> bool:
         return False
@@ -238,19 +241,27 @@ class _Decoder(StreamDecoder):
         self.open_calls: dict[int | None, Json] = {}
         self.finish_reason: str | None = None
         self.usage: Json | None = None
+        self.error: Any = None
 
     def feed(self, chunk: Any) -> Iterable[Delta]:
+        if chunk is DONE and not self.requires_finish_reason:
+            self.finish_reason = self.finish_reason or "stop"
         self.usage = chunk.get("usage") or self.usage
+        self.error = chunk.get("error") or self.error
         for choice in chunk.get("choices") or ():
             if not choice.get("index"):
                 self.finish_reason = choice.get("finish_reason") or self.finish_reason
-                return self._extend(_flattened(choice.get("delta") or {}))
+                delta = choice.get("delta") or {}
+                if len(delta) == 1 and type(piece := delta.get("content")) is str:  # as most chunks are
+                    self.texts["content"].append(piece)
+                    return (TextEvent(piece),)
+                return self._extend(_flattened(delta))
         return ()
 
     def payload(self) -> Json | None:
+        if self.error or not self.finish_reason:
+            return {"error": self.error} if self.error else None
         message: Json = {key: "".join(pieces) for key, pieces in self.texts.items()}
-        if not self.finish_reason and (self.requires_finish_reason or not (message["content"] or self.calls)):
-            return None
         message["reasoning_details"] = self.details
         message["tool_calls"] = [
             call | {"function": {"name": call["name"], "arguments": "".join(call["arguments"])}}

@@ -169,14 +169,14 @@ class _Decoder(StreamDecoder):
         match chunk.get("type"):
             case "response.output_text.delta":
                 return (TextEvent(chunk["delta"]),)
-            case "response.reasoning_summary_text.delta":
+            case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
                 return (ReasoningEvent(chunk["delta"]),)
             case "response.output_item.done":
                 self.items.append(chunk["item"])
             case "response.completed" | "response.incomplete" | "response.failed":
                 self.response = chunk["response"]
-            case "error":
-                self.response = {"error": chunk}
+            case kind if kind == "error" or chunk.get("error"):
+                self.response = {"error": chunk.get("error") or chunk}
         return ()
 
     def payload(self) -> Json | None:

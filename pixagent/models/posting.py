@@ -7,13 +7,16 @@ a stored turn.
 import re
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Generator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import cached_property
 from types import ModuleType
 from typing import Any, ClassVar
 
+from pydantic_core import to_json
+
 from pixagent.errors import ProviderError
 from pixagent.messages import Json
+from pixagent.models.sse import Events, loads
 from pixagent.models.wire import WireModel
 
 _REQUEST_OPTIONS = {"extra_headers": "headers", "extra_query": "params", "timeout": "timeout"}
@@ -38,28 +41,37 @@ class PostingModel(WireModel):
         return client.with_options(max_retries=0)
 
     def send(self, client: Any, body: Json) -> Any:
-        return client.post(self.path, **self._arguments(body))
+        return loads(self._post(client, body).content)
 
     def send_stream(self, client: Any, body: Json) -> Generator[Any, None, None]:
-        stream_cls = self.sdk.Stream[object]
-        with client.post(self.path, stream=True, stream_cls=stream_cls, **self._arguments(body)) as chunks:
-            yield from chunks
+        with self._post(client, body, self.sdk.Stream[object]) as stream:
+            if not _is_plain(stream.response):
+                yield from stream
+                return
+            events, source = Events(), stream.response.iter_bytes()
+            while not events.is_done and (received := next(source, None)):
+                yield from events.feed(received)
+            if _will_end(stream.response):
+                with suppress(Exception):
+                    next(source, None)
 
     async def a_send(self, body: Json) -> Any:
         if (client := self.async_client()) is None:
             return await super().a_send(body)
-        return await client.post(self.path, **self._arguments(body))
+        return loads((await self._post(client, body)).content)
 
     def a_send_stream(self, body: Json) -> AsyncGenerator[Any, None]:
         client = self.async_client()
         return super().a_send_stream(body) if client is None else self._a_chunks(client, body)
 
     def explain(self, error: Exception) -> ProviderError | None:
+        import httpx2
+
         if isinstance(error, self.sdk.APIStatusError) and error.status_code != 200:
             message = f"Error {error.status_code}: {error.body or 'no details'}"
             return self.failure(message, error.status_code, error.response.headers)
-        if isinstance(error, self.sdk.APIConnectionError):
-            return self.failure(f"{error} {error.__cause__ or ''}".strip(), None)
+        if isinstance(error, self.sdk.APIConnectionError | httpx2.RequestError):
+            return self.failure(f"The connection failed: {error.__cause__ or error!r}", None)
         if isinstance(error, self.sdk.APIError):
             return self.failure_in_body(error.body or str(error))
         return None
@@ -75,15 +87,41 @@ class PostingModel(WireModel):
         return {name: value for name, value in super().__getstate__().items() if name != "sdk"}
 
     async def _a_chunks(self, client: Any, body: Json) -> AsyncGenerator[Any, None]:
-        stream_cls = self.sdk.AsyncStream[object]
-        stream = await client.post(self.path, stream=True, stream_cls=stream_cls, **self._arguments(body))
-        async with stream, aclosing(aiter(stream)) as chunks:
-            async for chunk in chunks:
-                yield chunk
+        async with await self._post(client, body, self.sdk.AsyncStream[object]) as stream:
+            if not _is_plain(stream.response):
+                async for event in stream:
+                    yield event
+                return
+            events = Events()
+            async with aclosing(stream.response.aiter_bytes()) as source:
+                while not events.is_done and (received := await anext(source, None)):
+                    for event in events.feed(received):
+                        yield event
+                if _will_end(stream.response):
+                    with suppress(Exception):
+                        await anext(source, None)
 
-    def _arguments(self, body: Json) -> Json:
-        """Split the SDKs' own keywords, such as `extra_headers`, from the body."""
+    def _post(self, client: Any, body: Json, stream_cls: Any = None) -> Any:
+        """The SDKs' own keywords, such as `extra_headers`, are options and no part of the body."""
+        import httpx2
+
         body = dict(body)
         options = {option: body.pop(name) for name, option in _REQUEST_OPTIONS.items() if name in body}
         body |= body.pop("extra_body", None) or {}
-        return {"cast_to": object, "body": body, "options": self.request_options | options}
+        # A ready client, such as Azure's, may need to read the body to route it.
+        data = {"content": to_json(body)} if self._given[0] is None else {"body": body}
+        reading = {"stream": True, "stream_cls": stream_cls} if stream_cls else {}
+        cast_to = object if stream_cls else httpx2.Response
+        return client.post(
+            self.path, cast_to=cast_to, options=self.request_options | options, **data, **reading
+        )
+
+
+def _will_end(response: Any) -> bool:
+    """Whether one more read after `[DONE]` meets the end of the body, which keeps the connection in use."""
+    return "transfer-encoding" in response.headers or "content-length" in response.headers
+
+
+def _is_plain(response: Any) -> bool:
+    """Whether a stream is server-sent events. Anthropic's client for Bedrock gets another kind."""
+    return "amazon.eventstream" not in response.headers.get("content-type", "")

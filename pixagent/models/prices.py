@@ -2,13 +2,15 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
 from functools import cache
 from typing import TYPE_CHECKING
 
 from pixagent.messages import Usage
 
 if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo, Provider
+    from genai_prices.types import ModelInfo
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,32 +33,43 @@ class Price:
 
 
 def listed_cost(url: str | None, vendor: str | None, model_id: str, usage: Usage) -> float | None:
-    """The cost by the list that genai-prices ships: that of whoever it knows at `url`, else `vendor`'s."""
-    import genai_prices
+    """The cost by the list that genai-prices ships: that of whoever it knows at `url`, else `vendor`'s.
 
+    The library's own sum checks its whole registry of units on each call, which takes a tenth of a
+    turn. This is that sum for the four kinds of token that `Usage` counts.
+    """
+    fresh = usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens
     listing = _listing(url, vendor, model_id)
-    if listing is None:
+    if listing is None or fresh < 0:
         return None
-    provider, model = listing
-    try:
-        counts = genai_prices.Usage(
-            input_tokens=usage.input_tokens,
-            output_tokens=usage.output_tokens,
-            cache_read_tokens=usage.cached_tokens,
-            cache_write_tokens=usage.cache_write_tokens,
-        )
-        return float(model.calc_price(counts, provider).total_price)
-    except ValueError:  # the server's counts do not add up
-        return None
+    prices = vars(listing.get_prices(datetime.now(UTC)))
+
+    def rate(name: str, otherwise: Decimal = Decimal(0)) -> Decimal:
+        price = prices.get(name)
+        if price is None or isinstance(price, Decimal):
+            return otherwise if price is None else price
+        reached = [tier.price for tier in price.tiers if usage.input_tokens > tier.start]
+        return Decimal(reached[-1] if reached else price.base)
+
+    input_rate = rate("input_mtok")
+    per_million = (
+        fresh * input_rate
+        + usage.cached_tokens * rate("cache_read_mtok", input_rate)
+        + usage.cache_write_tokens * rate("cache_write_mtok", input_rate)
+        + usage.output_tokens * rate("output_mtok")
+        + 1000 * rate("requests_kcount")
+    )
+    return float(per_million / 1_000_000)
 
 
 @cache
-def _listing(url: str | None, vendor: str | None, model_id: str) -> "tuple[Provider, ModelInfo] | None":
+def _listing(url: str | None, vendor: str | None, model_id: str) -> "ModelInfo | None":
+    if vendor is None and not (url or "").startswith("https://"):
+        return None
     from genai_prices.data_snapshot import get_snapshot
 
-    snapshot = get_snapshot()
     with suppress(LookupError):
-        vendor = snapshot.find_provider(None, None, url).id
+        vendor = get_snapshot().find_provider(None, None, url).id
     with suppress(LookupError):
-        return snapshot.find_provider_model(model_id, None, vendor, None) if vendor else None
+        return get_snapshot().find_provider_model(model_id, None, vendor, None)[1] if vendor else None
     return None
