@@ -17,7 +17,8 @@ class Events:
 
     def feed(self, received: bytes) -> list[Any]:
         """The events that these bytes complete."""
-        events, lines = [], (self._unended + received).split(b"\n")
+        events: list[Any] = []
+        lines = (self._unended + received).split(b"\n")
         self._unended = lines.pop()
         for line in lines:
             if line[:5] == b"data:":
