@@ -426,7 +426,8 @@ class Agent(Calls):
 
     def _declared_tools(self) -> list[Tool[..., Any]]:
         members = {name: value for cls in reversed(type(self).__mro__) for name, value in vars(cls).items()}
-        return [getattr(self, name) for name, value in members.items() if isinstance(value, Tool)]
+        unwrapped = {name: getattr(value, "__func__", value) for name, value in members.items()}
+        return [getattr(self, name) for name, value in unwrapped.items() if isinstance(value, Tool)]
 
     @property
     def _preset(self) -> str | None:

@@ -1,9 +1,11 @@
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from pixagent import Agent, MockModel
+from tests.support.helpers import execute
 from tests.support.modes import MODES
 from tests.support.openai_servers import ChatServer, ResponsesServer
 from tests.support.postgres import Cluster, find_binaries
@@ -36,12 +38,9 @@ def isolated(request, monkeypatch, tmp_path):
 
 @pytest.fixture(scope="session")
 def postgres_binaries():
-    if binaries := find_binaries():
-        return binaries
-    reason = "PostgreSQL's initdb was not found; install the server, or set PG_BIN to its bin directory"
-    if os.environ.get("PIXAGENT_REQUIRE_POSTGRES"):
-        pytest.fail(reason)
-    pytest.skip(reason)
+    return find_binaries() or _skip_unless_required(
+        "PostgreSQL's initdb was not found; install the server, or set PG_BIN to its bin directory"
+    )
 
 
 @pytest.fixture(scope="session")
@@ -50,9 +49,25 @@ def cluster(postgres_binaries):
         yield running
 
 
+@pytest.fixture(scope="session")
+def pgvector_cluster():
+    if not (binaries := os.environ.get("PGVECTOR_BIN")):
+        _skip_unless_required("set PGVECTOR_BIN to the bin directory of a PostgreSQL that has pgvector")
+    with Cluster(Path(binaries)) as running:
+        yield running
+
+
+def _skip_unless_required(reason):
+    (pytest.fail if os.environ.get("PIXAGENT_REQUIRE_POSTGRES") else pytest.skip)(reason)
+
+
 def _database(request, tmp_path, migrated):
     if request.param == "sqlite":
         yield f"sqlite:///{tmp_path / 'agents.db'}"
+    elif request.param == "pgvector":
+        with request.getfixturevalue("pgvector_cluster").database(migrated) as url:
+            execute(url, "CREATE EXTENSION vector")
+            yield url
     else:
         with request.getfixturevalue("cluster").database(migrated) as url:
             yield url

@@ -9,6 +9,7 @@ from typing import Literal
 from pixagent.errors import ProviderError
 from pixagent.messages import Json, Request
 from pixagent.models.base import Feature, Model
+from pixagent.models.repair import without
 from pixagent.redaction import redacted
 from pixagent.runtime.output import Output
 from pixagent.runtime.turn import Turn
@@ -42,6 +43,8 @@ def prepare(turn: Turn, question: Question, model: Model) -> tuple[ModelCall, Re
     if choice == "required" and "forced_tools" in refused:
         choice = "auto"
         notes.append(f"Reply by calling a tool: {', '.join(question.allowed_tools or turn.toolset.tools)}.")
+    elif "tool_subset" in refused and len(question.allowed_tools) > (choice == "required"):
+        notes.append(f"Call no tool but: {', '.join(question.allowed_tools)}.")
     if output and ("output_schema" in refused or (tools and "output_schema_with_tools" in refused)):
         notes.append(
             f"Give your final reply as nothing but JSON that fits this schema: {output.content.text}"
@@ -98,7 +101,7 @@ def rebuild(tx: Transaction, record: TurnRecord, call: ModelCall) -> Request:
         Content(bodies[facts["summary"]], facts["summary"]) if "summary" in facts else None,
         memory.recalled_by(tx, record.id, call.recalled) if call.recalled else (),
     )
-    return Request(
+    request = Request(
         bodies[facts["prompt"]],
         (*window.messages, *record.transcript(call)),
         contents.tools_from(bodies[facts["tools"]]) if "tools" in facts else (),
@@ -109,6 +112,7 @@ def rebuild(tx: Transaction, record: TurnRecord, call: ModelCall) -> Request:
         facts.get("model_kwargs", {}),
         facts.get("reusable", False),
     )
+    return without(request, facts.get("without", ()), record.media)
 
 
 def feature_at_fault(error: ProviderError, request: Request) -> Feature | None:

@@ -6,13 +6,14 @@ Nothing depends on this: what it leaves undone waits in the database for the nex
 import atexit
 import logging
 import threading
+import time
 
 from pixagent.errors import PixagentError
 from pixagent.search.finder import Finder
 from pixagent.threads import at_fork
 
 _GATHER_SECONDS = 2
-_EXIT_SECONDS = 10
+_EXIT_SECONDS = 5
 
 _timers: dict[object, threading.Timer] = {}
 _working: set[threading.Thread] = set()
@@ -54,8 +55,9 @@ def _stop_if_exiting(*_: int) -> None:
 def _finish_batch() -> None:
     """A native model that is still running when the interpreter ends can crash it."""
     _exiting.set()
+    deadline = time.monotonic() + _EXIT_SECONDS
     for thread in list(_working):
-        thread.join(_EXIT_SECONDS)
+        thread.join(max(deadline - time.monotonic(), 0))
 
 
 at_fork(after_in_child=_timers.clear)

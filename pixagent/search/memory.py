@@ -14,12 +14,14 @@ class Hits(list[Hit]):
 
 def _worth(text: str) -> float:
     """A short remark or a question seldom holds what is looked for."""
-    return (0.85 + 0.15 * min(len(text) / 150, 1)) * (0.85 if text.rstrip().endswith(("?", "\uff1f")) else 1)
+    is_question = text.rstrip().endswith(("?", "\uff1f"))
+    return (0.8 + 0.2 * min(len(text) / 150, 1)) * (0.8 if is_question else 1)
 
 
 # A match counts most for its own message, then for the reply and the follow-up, then for the two messages
 # that led to it, and a little for the whole stretch of talk around it.
-_TALK = Style(dict.fromkeys(range(-8, 9), 0.25) | {-2: 0.45, -1: 0.45, 0: 1, 1: 0.7, 2: 0.7}, 2, _worth)
+_SPREAD = dict.fromkeys(range(-8, 9), 0.2) | {-2: 0.45, -1: 0.45, 0: 1, 1: 0.62, 2: 0.62}
+_TALK = Style(_SPREAD, reach=2, worth=_worth)
 
 
 @dataclass(frozen=True)

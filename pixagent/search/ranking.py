@@ -13,7 +13,7 @@ from pixagent.store.index import Scope
 from pixagent.store.vectors import Floats, Keys
 
 _STRONGEST = 300  # how many of the texts that match on their own are looked at with their surroundings
-_MEANING = 0.5  # the weight of the nearest text in meaning, beside 1 for the best match of words
+_MEANING = 0.6  # the weight of the nearest text in meaning, beside 1 for the best match of words
 
 
 def rank(

@@ -81,7 +81,7 @@ _seen_in = (
     .limit(1)
 )
 _facts = (*_texts, _t.key, _t.started_at, _t.finished_at, _c.user_id)
-_at_place = (_t.branch == _place.bitwise_rshift(LINE_BITS)) & _t.seq.between(_number - 1, _number)
+_at_place = (_t.branch == _place // 2**LINE_BITS) & _t.seq.between(_number - 1, _number)
 _AT_PLACES = (
     select(*_facts, _seen_in.scalar_subquery().label("thread"))
     .select_from(_places.join(turns, _at_place).join(conversations))
