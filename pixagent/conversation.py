@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from pixagent.calls import Calls
 from pixagent.errors import InvalidInput
@@ -13,18 +13,15 @@ from pixagent.messages import Message
 from pixagent.runtime import drivers
 from pixagent.runtime.definition import Definition
 from pixagent.runtime.job import Job, Mode, Said, job_for, message_from, new_id
-from pixagent.runtime.queueing import at_head_of_queue
+from pixagent.runtime.queueing import between_turns
 from pixagent.store import conversations, erasure, leases, views
 from pixagent.store.conversations import Exchange
 from pixagent.store.erasure import Erased
-from pixagent.store.holders import Lease
 from pixagent.store.leases import Address
 from pixagent.store.read import table_of
 from pixagent.store.rows import Rows
 from pixagent.store.transaction import Row, Transaction
 from pixagent.values import checked_id, checked_text, jsonable
-
-T = TypeVar("T")
 
 
 class Conversation(Calls):
@@ -143,13 +140,8 @@ class Conversation(Calls):
     def _existing(self, tx: Transaction) -> list[Row]:
         return [conversations.require(tx, self._address)] if leases.find(tx, self._address) else []
 
-    def _between_turns(self, user_id: str | None, change: Callable[[Transaction, Row], T]) -> T:
-        def attempt(tx: Transaction) -> T | leases.Waiting:
-            address = self._address._replace(user_id=user_id)
-            return conversations.between_turns(tx, lease, address, lambda row: change(tx, row))
-
-        with Lease(self._database) as lease:
-            return drivers.run(at_head_of_queue(self._definition, lease, attempt, synced=True))
+    def _between_turns(self, user_id: str | None, change: Callable[[Transaction, Row], None]) -> None:
+        drivers.run(between_turns(self._definition, self._address._replace(user_id=user_id), change))
 
 
 def _exchanges(messages: Iterable[Message]) -> list[Exchange]:

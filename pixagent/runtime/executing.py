@@ -8,7 +8,7 @@ from copy import copy
 from functools import partial
 from typing import Any, NoReturn
 
-from pixagent.errors import ApprovalRequired, BudgetExceeded, InvalidInput, ToolError
+from pixagent.errors import ApprovalRequired, BudgetExceeded, InvalidInput, StoreError, ToolError
 from pixagent.messages import Json
 from pixagent.redaction import scrub, scrub_error
 from pixagent.runtime.delegation import SubAgent
@@ -40,9 +40,10 @@ def execute(turn: Turn, run: ToolRun, tool: Tool[..., Any], values: Json) -> Flo
         else:
             yield from Block(execution.blocking, tool.timeout)
     except TimedOut:
-        execution = _Execution(turn, run, tool, values, execution.start)
+        late, execution = execution, _Execution(turn, run, tool, values, execution.start)
         execution.fail(ToolError(f"Timed out after {tool.timeout:g} s. It may or may not have taken effect."))
-        yield from turn.save(execution.run)
+        if not (yield from execution.logging(even_late=False)) and late.run.result:  # it just made it
+            execution = late
     except ApprovalRequired:
         run.status, run.approved = "awaiting_approval", True  # it is the sub-agent's call that needs it
         turn.unsaved[run] = None
@@ -74,7 +75,10 @@ class _Execution:
                     self.succeed(wait_for(a_drained(value)) if inspect.isawaitable(value) else drained(value))
             except Exception as error:
                 self.fail(error)
-            transaction.settle(self.run)
+            if transaction.is_open and self.run.status == "ok":
+                self._commit(transaction)
+                return
+        self.logging().run()
 
     def awaiting(self) -> Flow[Any]:
         call = a_drained(self._bound(_refuse_transaction)())
@@ -87,8 +91,11 @@ class _Execution:
             raise
         except Exception as error:
             self.fail(error)
-        settle = partial(turns.settle, turn=self.turn.record.id, run=self.run, even_late=True)
-        yield from Store(self.turn.database, settle, synced=False)
+        yield from self.logging()
+
+    def logging(self, even_late: bool = True) -> Store[bool]:
+        settle = partial(turns.settle, turn=self.turn.record.id, run=self.run, even_late=even_late)
+        return Store(self.turn.database, settle, synced=False)
 
     def succeed(self, value: object) -> None:
         self.run.output, media = split_media(value)
@@ -107,6 +114,17 @@ class _Execution:
             self.run.error = scrub("".join(traceback.format_exception(error)), secrets)
         self.run.settle("error", self._shown(told))
         self.run.duration_ms = (time.perf_counter() - self.start) * 1000
+
+    def _commit(self, transaction: ToolTransaction) -> None:
+        """A commit that is refused is the tool's failure. One whose connection broke may have passed."""
+        try:
+            transaction.commit(self.run)
+        except StoreError as error:
+            succeeded = copy(self.run)
+            self.fail(error)
+            self.logging().run()
+            if transaction.was_committed(succeeded):
+                self.run, self.crash = succeeded, None
 
     def _shown(self, text: str) -> str:
         return shorten(text, self.turn.actor.settings.max_tool_output)

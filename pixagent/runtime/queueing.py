@@ -2,17 +2,17 @@
 
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import TypeVar
 
-from pixagent.errors import ConversationBusy
+from pixagent.errors import ConversationBusy, StoreError
 from pixagent.runtime.definition import Definition
 from pixagent.runtime.effects import Block, Flow, Sleep, Store
 from pixagent.store import leases
 from pixagent.store.holders import Lease
-from pixagent.store.leases import StaleConfig, Waiting
-from pixagent.store.transaction import Transaction
+from pixagent.store.leases import Address, StaleConfig, Waiting
+from pixagent.store.transaction import Row, Transaction
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ def at_head_of_queue(
     timeout = definition.settings.wait_timeout
     deadline = time.monotonic() + timeout
     while isinstance(outcome := (yield from registered(definition, operation, synced)), Waiting):
-        if set(outcome.ahead) & set(_inside.get()):
+        if outcome.holder in _inside.get():
             raise ConversationBusy(
                 "A tool or hook called back into the conversation that is waiting for it. "
                 "Use another conversation_id."
@@ -40,15 +40,38 @@ def at_head_of_queue(
         while ahead:
             if (left := deadline - time.monotonic()) <= 0:
                 raise ConversationBusy(
-                    f"The conversation was still busy after {timeout:g} s, with {len(ahead)} turns ahead. "
+                    f"The conversation was still busy after {timeout:g} s, with {ahead} turns ahead. "
                     "Close any stream that is open on it, or raise wait_timeout."
                 )
             # Look often when near the head of a queue that moves, and seldom otherwise.
-            pause = 0.001 * len(ahead) + 0.05 * (time.monotonic() - moved_at)
-            yield from Sleep(min(pause, _LONGEST_PAUSE, left))
+            pause = 0.001 * ahead + min(0.05 * (time.monotonic() - moved_at), _LONGEST_PAUSE)
+            yield from Sleep(min(pause, left))
             before, ahead = ahead, (yield from Store(lease.database, lambda tx: leases.ahead_of(tx, lease)))
             moved_at = moved_at if ahead == before else time.monotonic()
     return outcome
+
+
+def between_turns(
+    definition: Definition, address: Address, change: Callable[[Transaction, Row], T]
+) -> Flow[T]:
+    """Change a conversation when no turn is running in it, without jumping the queue."""
+
+    def attempt(tx: Transaction) -> T | Waiting:
+        place = leases.enter(tx, lease, address._replace(config=definition.registration.config))
+        if isinstance(place, Waiting):
+            return place
+        leases.release(tx, lease)
+        return change(tx, place.conversation)
+
+    with Lease(definition.database) as lease:
+        try:
+            return (yield from at_head_of_queue(definition, lease, attempt, synced=True))
+        except GeneratorExit:
+            raise
+        except BaseException:
+            with suppress(StoreError):
+                yield from Store(lease.database, lambda tx: leases.release(tx, lease), synced=False)
+            raise
 
 
 def registered(definition: Definition, operation: Callable[[Transaction], T], synced: bool) -> Flow[T]:

@@ -340,7 +340,9 @@ def _parse(text: str) -> Line:
     _require(isinstance(fields, dict), "it is not a JSON object")
     _require("role" not in fields, "it is a plain message, which is for append() and not for import_()")
     version = fields.get("format", FORMAT)
-    _require(version == FORMAT, f"it has format {version!r}, which needs a newer pixagent than this one")
+    _require(
+        not isinstance(version, int) or version <= FORMAT, f"its format {version} needs a newer pixagent"
+    )
     return _LINE.validate_python(fields)
 
 

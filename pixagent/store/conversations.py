@@ -1,6 +1,6 @@
 """Changes to a conversation other than a turn: appending, forking, rewinding and labelling."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from sqlalchemy import bindparam, case, exists, func, select, update
@@ -10,8 +10,7 @@ from pixagent.messages import Json, Media
 from pixagent.store import contents, leases, turns
 from pixagent.store.contents import Bodies, Content
 from pixagent.store.database import Operation
-from pixagent.store.holders import Lease
-from pixagent.store.leases import UPDATE_CONVERSATION, Address, Waiting
+from pixagent.store.leases import UPDATE_CONVERSATION, Address
 from pixagent.store.records import now
 from pixagent.store.schema import conversations, spans
 from pixagent.store.schema import turns as turns_table
@@ -80,15 +79,6 @@ def require(tx: Transaction, address: Address) -> Row:
     if address.user_id is not None:
         leases.check_owner(conversation, address.user_id)
     return conversation
-
-
-def between_turns(tx: Transaction, lease: Lease, address: Address, change: Callable[[Row], T]) -> T | Waiting:
-    """Make a change when its place in the conversation's queue comes up."""
-    place = leases.enter(tx, lease, address)
-    if isinstance(place, Waiting):
-        return place
-    leases.release(tx, lease)
-    return change(place.conversation)
 
 
 def append(tx: Transaction, address: Address, conversation: Row, exchanges: Sequence[Exchange]) -> None:

@@ -4,12 +4,12 @@ import logging
 import os
 import secrets
 import socket
-import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from threading import Lock, Thread
 from typing import Self
 
 from sqlalchemy import update
@@ -22,7 +22,7 @@ from pixagent.store.schema import leases
 from pixagent.threads import at_fork
 
 LEASE_SECONDS = 15
-_RENEW_SECONDS = 3
+RENEW_SECONDS = 3
 EXPIRY = Clock() + LEASE_SECONDS
 _RENEW = update(leases).where(among(leases.c.token, "tokens")).values(expires=EXPIRY)
 
@@ -41,13 +41,10 @@ class Lease:
 
     def __enter__(self) -> Self:
         _live[self.token] = self
-        if self.database not in _beating:
-            with _lock:
-                if self.database not in _beating:
-                    _beating.add(self.database)
-                    threading.Thread(
-                        target=_beat, args=(self.database,), name="pixagent-leases", daemon=True
-                    ).start()
+        with _lock:
+            if self.database not in _beating:
+                Thread(target=_beat, args=(self.database,), name="pixagent-leases", daemon=True).start()
+                _beating.add(self.database)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -56,18 +53,17 @@ class Lease:
 
 _live: dict[int, Lease] = {}
 _beating: set[Database] = set()
-_lock = threading.Lock()
+_lock = Lock()
 
 
 def _beat(database: Database) -> None:
     """One thread for each database in use, so that one which is down delays no other's leases."""
     while True:
-        time.sleep(_RENEW_SECONDS)
+        time.sleep(RENEW_SECONDS)
         with _lock:
-            _beating.discard(database)
-            if not (held := [lease for lease in list(_live.values()) if lease.database is database]):
+            if not (held := [lease for lease in _live.copy().values() if lease.database is database]):
+                _beating.remove(database)
                 return
-            _beating.add(database)
         tokens = [lease.token for lease in held if lease.is_wanted()]
         try:
             database.write(lambda tx: tx.run(_RENEW, tokens=tokens), synced=False)  # noqa: B023
@@ -77,7 +73,7 @@ def _beat(database: Database) -> None:
 
 @cache
 def this_process() -> str:
-    """ "MACHINE PID". Containers are different machines unless they share their process ids."""
+    """A machine's digest and a process id. Containers that do not share process ids are two machines."""
     boot, namespace = Path("/proc/sys/kernel/random/boot_id"), Path("/proc/self/ns/pid")
     linux = f"{boot.read_text()} {namespace.readlink()}" if boot.exists() and namespace.exists() else ""
     return f"{digest_of(socket.gethostname() + linux)} {os.getpid()}"

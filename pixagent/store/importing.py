@@ -1,5 +1,7 @@
 """Stores a checked export as a new conversation, in one transaction."""
 
+import time
+
 from pydantic import BaseModel
 from sqlalchemy import Table, bindparam, select
 
@@ -28,6 +30,7 @@ def restore(tx: Transaction, archive: Archive, agent: str, address: Address) -> 
     if address.user_id not in (None, owner):
         raise WrongUser(f"{archive.path} holds the conversation of another user_id. Nothing was changed.")
     tx.dialect.lock_schema(tx)
+    start = time.monotonic()
     job = _Import(tx, archive, is_same_agent=first.labels.agent == agent)
     made, keys = job.thread(first, address._replace(user_id=owner))
     for thread in others:
@@ -37,6 +40,7 @@ def restore(tx: Transaction, archive: Archive, agent: str, address: Address) -> 
         if leases.find(tx, place):
             place = place._replace(conversation_id=f"run-{digest_of(f'{made} {place.conversation_id}')}")
         job.thread(thread, place)
+    leases.make_up_for(tx, time.monotonic() - start)
     return keys
 
 

@@ -4,8 +4,8 @@ Whatever changes a queue first locks its conversation's row. A lease ends when i
 its holder, by whoever finds the holder dead, or by erasure.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from sqlalchemy import bindparam, delete, exists, func, insert, select, update
@@ -13,7 +13,7 @@ from sqlalchemy import bindparam, delete, exists, func, insert, select, update
 from pixagent.errors import LeaseLost, WrongUser
 from pixagent.store.columns import Clock
 from pixagent.store.database import Database
-from pixagent.store.holders import EXPIRY, Lease, is_gone, this_process
+from pixagent.store.holders import EXPIRY, RENEW_SECONDS, Lease, is_gone, this_process
 from pixagent.store.records import now
 from pixagent.store.schema import configs, conversations, leases, tool_calls, turns
 from pixagent.store.transaction import Row, Transaction
@@ -30,10 +30,15 @@ _LOCK = (
 )
 _HAS_CONFIG = select(configs.c.id).where(configs.c.id == bindparam("config"))
 _ALL = select(leases, (leases.c.expires < Clock()).label("expired"))
-_QUEUE = _ALL.where(leases.c.conversation == bindparam("conversation")).order_by(leases.c.ticket)
+_in_queue = leases.c.conversation == bindparam("held")
+_HEAD = _ALL.where(_in_queue).order_by(leases.c.ticket).limit(1)
+_TAIL = select(func.max(leases.c.ticket), func.count()).where(_in_queue)
+_this = (_in_queue, leases.c.token == bindparam("by"))
+_my_ticket = select(leases.c.ticket).where(*_this).correlate(None).scalar_subquery()
+_AHEAD = select(func.count()).where(_in_queue, leases.c.ticket < _my_ticket)
 _JOIN = insert(leases).inline().values(expires=EXPIRY)
-_this = (leases.c.conversation == bindparam("held"), leases.c.token == bindparam("by"))
 _RENEW = update(leases).where(*_this).values(expires=EXPIRY)
+_EXTEND = update(leases).values(expires=leases.c.expires + bindparam("seconds"))
 _RELEASE = delete(leases).where(*_this).returning(leases.c.turn)
 _EVICT = _RELEASE.where(leases.c.expires == bindparam("seen"))
 UPDATE_TURN = update(turns).where(turns.c.id == bindparam("turn"))
@@ -59,9 +64,10 @@ class Address(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Waiting:
-    """The tokens of the leases that come first."""
+    """How many leases come first, and the token of the one that holds the conversation."""
 
-    ahead: list[int]
+    ahead: int
+    holder: int
 
 
 class Place(NamedTuple):
@@ -80,24 +86,17 @@ def enter(tx: Transaction, lease: Lease, address: Address) -> Place | Waiting:
     conversation = conversation or create(tx, address)
     check_owner(conversation, address.user_id)
     lease.conversation = conversation.id
-    queue = tx.all(_QUEUE, conversation=conversation.id)
-    if any(row.token != lease.token and _is_dead(row) for row in queue):
-        _evict(tx, [row for row in queue if row.token != lease.token])
-        return enter(tx, lease, address)
-    mine = next((row for row in queue if row.token == lease.token), None)
-    ahead = queue[: queue.index(mine)] if mine else queue
-    if not ahead:
-        return Place(conversation, mine)
-    if mine is None:
-        _join(tx, lease, ahead[-1].ticket + 1, None)
-    return Waiting([row.token for row in ahead])
+    while (head := tx.first(_HEAD, held=conversation.id)) and head.token != lease.token:
+        if not _is_dead(head):
+            return Waiting(_ahead(tx, lease) or _join_tail(tx, lease), head.token)
+        _evict(tx, head)
+    return Place(conversation, head)
 
 
-def ahead_of(tx: Transaction, lease: Lease) -> list[int]:
-    """Whom a waiter still waits for; nobody if it is time to `enter` again. This only reads."""
-    queue = tx.all(_QUEUE, conversation=lease.conversation)
-    tokens = [row.token for row in queue]
-    return [] if lease.token not in tokens or _is_dead(queue[0]) else tokens[: tokens.index(lease.token)]
+def ahead_of(tx: Transaction, lease: Lease) -> int:
+    """How many a waiter still waits for; none if it is time to `enter` again. This only reads."""
+    head = tx.first(_HEAD, held=lease.conversation)
+    return 0 if head is None or head.token == lease.token or _is_dead(head) else _ahead(tx, lease)
 
 
 def hold(tx: Transaction, lease: Lease, place: Place, turn: int) -> None:
@@ -118,9 +117,15 @@ def release(tx: Transaction, lease: Lease) -> Row | None:
     return tx.first(_RELEASE, held=lease.conversation, by=lease.token)
 
 
+def make_up_for(tx: Transaction, seconds: float) -> None:
+    """End a write that took this long. If it kept holders from renewing, give them that time back."""
+    if tx.dialect.single_writer and seconds > RENEW_SECONDS:
+        tx.run(_EXTEND, seconds=seconds)
+
+
 def lost() -> LeaseLost:
     return LeaseLost(
-        "This turn lost its conversation: the process stalled and another took over, or the conversation "
+        "This turn lost its conversation: its process stalled, the database crashed, or the conversation "
         "was deleted. Memory is unchanged. Call again with the same turn_id to resume."
     )
 
@@ -157,45 +162,44 @@ def roll_back(
     """Record that a turn ended without an answer. If it ran tools, the next turn will be told."""
     tx.run(_ORPHAN_CALLS, of=turn)
     untold = status != "paused" and bool(tx.scalars(_RAN_TOOLS, of=turn)[0])
-    tx.run(
-        _CLOSE, turn=turn, status=status, error=error, untold=untold, finished_at=now(), elapsed_ms=elapsed_ms
-    )
-    tx.run(
-        UPDATE_CONVERSATION,
-        conversation=conversation,
-        active_at=now(),
-        **({"untold": True} if untold else {}),
-    )
+    ending = {"status": status, "error": error, "untold": untold, "finished_at": now()}
+    tx.run(_CLOSE, turn=turn, **ending, elapsed_ms=elapsed_ms)
+    changes = {"active_at": now(), "untold": True} if untold else {"active_at": now()}
+    tx.run(UPDATE_CONVERSATION, conversation=conversation, **changes)
 
 
 def recover(database: Database) -> None:
     """Mark as interrupted the turns of every holder that has died."""
 
-    def evict(tx: Transaction, row: Row) -> None:
+    def evict(row: Row, tx: Transaction) -> None:
         lock(tx, row.conversation)
-        _evict(tx, [row])
+        _evict(tx, row)
 
     for row in filter(_is_dead, database.read(lambda tx: tx.all(_ALL))):
-        database.write(lambda tx: evict(tx, row), synced=False)  # noqa: B023
+        database.write(partial(evict, row), synced=False)
+
+
+def _ahead(tx: Transaction, lease: Lease) -> int:
+    return int(tx.scalars(_AHEAD, held=lease.conversation, by=lease.token)[0])
+
+
+def _join_tail(tx: Transaction, lease: Lease) -> int:
+    last, length = tx.all(_TAIL, held=lease.conversation)[0]
+    _join(tx, lease, last + 1, None)
+    return int(length)
 
 
 def _join(tx: Transaction, lease: Lease, ticket: int, turn: int | None) -> None:
-    tx.run(
-        _JOIN,
-        conversation=lease.conversation,
-        token=lease.token,
-        ticket=ticket,
-        holder=this_process(),
-        turn=turn,
-    )
+    names = {"conversation": lease.conversation, "token": lease.token, "holder": this_process()}
+    tx.run(_JOIN, **names, ticket=ticket, turn=turn)
 
 
 def _is_dead(row: Row) -> bool:
     return bool(row.expired) or is_gone(row.holder, row.token)
 
 
-def _evict(tx: Transaction, rows: Iterable[Row]) -> None:
-    for row in filter(_is_dead, rows):
-        gone = tx.first(_EVICT, held=row.conversation, by=row.token, seen=row.expires)
-        if gone and gone.turn is not None:
-            roll_back(tx, row.conversation, gone.turn, "interrupted", "Its process died or stalled.", None)
+def _evict(tx: Transaction, row: Row) -> None:
+    """End a dead lease, unless it has been renewed since it was seen."""
+    gone = tx.first(_EVICT, held=row.conversation, by=row.token, seen=row.expires)
+    if gone and gone.turn is not None:
+        roll_back(tx, row.conversation, gone.turn, "interrupted", "Its process died or stalled.", None)
