@@ -27,9 +27,12 @@ def require(condition: object, complaint: str) -> None:
 
 
 def home() -> Path:
-    """A folder that git ignores. It is not under /tmp, which may be in memory and then syncs for free."""
-    path = ROOT / ".benchmarks"
-    path.mkdir(exist_ok=True)
+    """Where environments and databases go: BENCHMARKS_HOME, or else a folder here that git ignores.
+
+    It is not under /tmp, which may be in memory and then syncs for free.
+    """
+    path = Path(os.environ.get("BENCHMARKS_HOME") or ROOT).absolute() / ".benchmarks"
+    path.mkdir(parents=True, exist_ok=True)
     (path / ".gitignore").write_text("*\n")
     return path
 
