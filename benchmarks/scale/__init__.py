@@ -1,0 +1,1 @@
+"""pixagent alone, on both databases, at a usual size and at ten times that."""
