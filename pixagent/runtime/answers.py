@@ -1,5 +1,6 @@
 """What each step demands of the model, and whether its reply ends the turn."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
@@ -18,30 +19,43 @@ class Answer:
 
 
 def question_for(turn: Turn) -> Question:
-    """A list of tools, like "required_first", demands a call only until there has been one."""
-    choice: Any = turn.job.tool_choice
+    """A list of tools, like "required_first", demands a call only until there has been one.
+
+    The choice is for the agent that was called, not for one that takes over.
+    """
+    choice: Any = "auto" if turn.handoffs else turn.job.tool_choice
     if choice in ("auto", "none", "required"):
         return Question("answer", choice, (), turn.output)
-    names = () if choice == "required_first" or turn.handoffs else choice
+    names = () if choice == "required_first" else choice
     return Question("answer", "auto" if _has_called_tools(turn) else "required", names, turn.output)
 
 
 def answer_in(turn: Turn, reply: ModelCall, question: Question) -> Answer | None:
     """The answer that a step gives. If it gives none, the model may get a note on what is missing."""
-    tools = turn.toolset.tools if question.tool_choice != "none" else {}
-    enders = [name for name, tool in tools.items() if tool.end]
     for run in reply.runs:
-        if run.status == "ok" and run.call.name in enders:
+        if run.status == "ok" and run.call.name in turn.toolset.enders:
             return _typed(turn, Answer(as_text(run.output), "end_tool"), dumps(run.output))
     if reply.runs or reply.stop_reason == "paused":
         return None
-    owes_a_call = question.tool_choice == "required" and (enders or not _has_called_tools(turn))
-    if tools and (owes_a_call or not turn.actor.settings.terminate_on_text):
-        turn.notes.append(
-            "Go on by calling a tool." + (f" To finish, call {' or '.join(enders)}." if enders else "")
-        )
+    if demand := _demand(turn, question):
+        turn.notes.append(demand)
         return None
     return _typed(turn, Answer(_whole_text(turn, reply), reply.stop_reason or "stop"))
+
+
+def allowed_in(turn: Turn, question: Question) -> Collection[str]:
+    """The names of the tools that a reply may call."""
+    return () if question.tool_choice == "none" else question.allowed_tools or turn.toolset.tools
+
+
+def _demand(turn: Turn, question: Question) -> str | None:
+    """What to tell a model that may not finish in words."""
+    allowed = allowed_in(turn, question)
+    enders = [name for name in turn.toolset.enders if name in allowed]
+    owes_a_call = question.tool_choice == "required" and (enders or not _has_called_tools(turn))
+    if not allowed or (turn.actor.settings.terminate_on_text and not owes_a_call):
+        return None
+    return "Go on by calling a tool." + (f" To finish, call {' or '.join(enders)}." if enders else "")
 
 
 def _typed(turn: Turn, answer: Answer, *other_forms: str) -> Answer | None:
@@ -56,7 +70,8 @@ def _typed(turn: Turn, answer: Answer, *other_forms: str) -> Answer | None:
     turn.invalid_outputs += not turn.had_reached(turn.step)
     if turn.invalid_outputs > turn.settings.output_retries:
         raise InvalidOutput(
-            f"The model gave {turn.invalid_outputs} invalid answers. The last: {problem}"
+            f"The last answer cannot be used. {problem}\nRaise output_retries, which is "
+            f"{turn.settings.output_retries}, or describe the fields of {turn.output.name} more clearly."
         ) from problem
     turn.notes.append(
         f"That answer cannot be used. {problem}\nReply with JSON that fits: {turn.output.content.text}"
@@ -66,12 +81,12 @@ def _typed(turn: Turn, answer: Answer, *other_forms: str) -> Answer | None:
 
 def _whole_text(turn: Turn, reply: ModelCall) -> str:
     """A provider may pause a long reply, and finish it in the next."""
-    earlier = reversed(
-        [call for call in turn.record.replies() if call.step < turn.step and call.purpose == "answer"]
-    )
-    paused = list(takewhile(lambda call: call.stop_reason == "paused", earlier))
+    earlier = [call for call in turn.record.replies() if call.step < turn.step and call.purpose == "answer"]
+    paused = list(takewhile(lambda call: call.stop_reason == "paused", reversed(earlier)))
     return "".join([call.reply.text for call in (*reversed(paused), reply)])
 
 
 def _has_called_tools(turn: Turn) -> bool:
-    return any(call.runs for call in turn.record.calls if call.step < turn.step)
+    """A call counts if it was a valid one: it ran, or a person or a hook denied it."""
+    runs = (run for call in turn.record.calls if call.step < turn.step for run in call.runs)
+    return any(run.attempt is not None or run.status == "denied" for run in runs)

@@ -1,14 +1,25 @@
 """Other agents as tools. A sub-agent answers in a turn of its own; a handoff gives away this one."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
-from pixagent.errors import InvalidInput, MaxHandoffsExceeded, ToolError
+from pixagent.errors import (
+    ApprovalRequired,
+    BudgetExceeded,
+    InvalidInput,
+    MaxHandoffsExceeded,
+    NotFound,
+    PixagentError,
+    ToolError,
+)
 from pixagent.events import HandoffEvent, RunResult
 from pixagent.runtime.definition import Definition
-from pixagent.runtime.effects import Flow
+from pixagent.runtime.effects import Flow, Store
 from pixagent.runtime.job import job_for
 from pixagent.runtime.turn import Turn
+from pixagent.runtime.window import notice_of
+from pixagent.store import turns
 from pixagent.store.records import ModelCall, ToolRun
 from pixagent.tools.tool import Tool
 
@@ -29,8 +40,26 @@ class SubAgent(Tool[..., Any]):
             raise ToolError(f"Agents are already nested {MAX_DEPTH} deep. Do this task yourself.")
         if not task.strip():
             raise ToolError("input_task is blank. Describe the task.")
-        result = yield from delegate(turn, self.target, task, turn.key(run.model_call, run.part), {})
+        turn_id = turn.key(run.model_call, run.part)
+        try:
+            result = yield from delegate(turn, self.target, task, turn_id, {})
+        except (ApprovalRequired, BudgetExceeded):
+            raise
+        except PixagentError as error:
+            done = yield from self._done_in(turn_id)
+            if not done or turn.actor.settings.on_tool_error == "raise":
+                raise
+            raise ToolError(f"The agent failed with {type(error).__name__}.\n{done}") from error
         return result.text if result.output is None else result.output
+
+    def _done_in(self, turn_id: str) -> Flow[str | None]:
+        """The tools that a failed turn ran. Asked again, the agent starts a thread that knows of none."""
+        agent = self.target.registration.agent
+        try:
+            stored = yield from Store(self.target.database, lambda tx: turns.load(tx, agent, turn_id))
+        except NotFound:
+            return None
+        return notice_of([stored.record])
 
 
 class Handoff(Tool[..., Any]):
@@ -38,7 +67,8 @@ class Handoff(Tool[..., Any]):
 
     def __init__(self, target: Definition, description: str) -> None:
         about = f"Hand the conversation over to {target.name}, who then answers the user. {description}"
-        super().__init__(_transfer, f"transfer_to_{target.name}", about, idempotent=True)
+        transfer = partial(_transfer, target.name)
+        super().__init__(transfer, f"transfer_to_{target.name}", about, idempotent=True)
         self.target = target
 
 
@@ -51,8 +81,9 @@ def _task(input_task: str) -> None:
     raise InvalidInput("An agent's tool runs only inside a turn. Call agent.run(task) instead.")
 
 
-def _transfer(**_: Any) -> str:
-    return "The conversation has been transferred to you. Go on with the user's request."
+def _transfer(name: str, /, **_: Any) -> str:
+    """The agent that takes over reads this, and in later turns so does the one that gave way."""
+    return f"Transferred. For the rest of this request you are {name}: go on with it."
 
 
 def delegate(

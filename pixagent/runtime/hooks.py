@@ -25,7 +25,7 @@ class StepContext:
 class AgentHooks:
     """Override any of these, with `def` or `async def`. An exception fails the turn.
 
-    A resumed turn does not call them again for what it had finished.
+    A resumed turn calls them again only for the step at which it had stopped.
     """
 
     def before_step(self, context: StepContext) -> Nothing:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError, create_model
+from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError, create_model
 
 from pixagent.errors import InvalidInput, InvalidOutput
 from pixagent.messages import Json
@@ -14,13 +14,15 @@ from pixagent.store.contents import Content
 from pixagent.tools.signature import UntitledSchema, problems_in
 from pixagent.values import dumps, jsonable
 
-_FENCED = re.compile(r"```(?:json)?\s*(.*?)```", re.DOTALL)
+# A fence inside a JSON string never ends a line.
+_FENCED = re.compile(r"```(?:json)?(.*?)```[ \t\r]*$", re.DOTALL | re.IGNORECASE | re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class Output:
     """Providers want an object, so any other type is asked for as `{"value": ...}`."""
 
+    cls: Any
     name: str
     adapter: TypeAdapter[Any]
     is_wrapped: bool
@@ -30,7 +32,7 @@ class Output:
     def check(self, reply: str) -> str:
         """The JSON to store for a reply. Raises `InvalidOutput` with what is wrong."""
         text = reply.strip()
-        if not text.startswith(("{", "[")) and (fenced := _FENCED.search(text)):
+        if fenced := _FENCED.match(text, max(text.find("```"), 0)):
             text = fenced[1].strip()
         try:
             data = json.loads(text)
@@ -50,6 +52,8 @@ class Output:
 
 
 def output_for(cls: Any) -> Output:
+    if isinstance(cls, str | dict | list | BaseModel):
+        raise InvalidInput("output_cls must be a type, such as a pydantic class or list[str], not a value.")
     try:
         return _output_for(cls)
     except (PydanticUserError, TypeError) as error:
@@ -65,4 +69,5 @@ def _output_for(cls: Any) -> Output:
     if is_wrapped:
         schema = create_model("Output", value=(cls, ...)).model_json_schema(schema_generator=UntitledSchema)
     schema = jsonable(schema)
-    return Output(getattr(cls, "__name__", str(cls)), adapter, is_wrapped, schema, Content.of(dumps(schema)))
+    name = cls.__name__ if isinstance(cls, type) else str(cls)
+    return Output(cls, name, adapter, is_wrapped, schema, Content.of(dumps(schema)))

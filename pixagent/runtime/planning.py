@@ -1,6 +1,7 @@
 """Planning: a request of its own, whose reply stays in the turn's transcript."""
 
 from contextlib import suppress
+from itertools import takewhile
 
 from pixagent.errors import InvalidOutput
 from pixagent.events import Plan
@@ -18,9 +19,11 @@ _FOLLOW_PLAN = "Now carry out the plan."
 
 
 def plan(turn: Turn) -> Flow[None]:
-    """Make a plan before the first step and every `planning_interval` steps after it."""
+    """Make a plan before an agent's first step, and every `planning_interval` steps after it."""
     interval = turn.actor.settings.planning_interval
-    if not interval or (turn.step - 1) % interval or turn.job.mode == "chat" or turn.had_reached(turn.step):
+    if not interval or turn.job.mode == "chat":
+        return
+    if turn.had_reached(turn.step) or _steps_taken(turn) % interval:
         return
     output = output_for(Plan)
     turn.notes.append(_MAKE_PLAN)
@@ -31,3 +34,10 @@ def plan(turn: Turn) -> Flow[None]:
     with suppress(InvalidOutput):
         made = output.parse(output.check(call.reply.text))
     yield from turn.announce(made)
+
+
+def _steps_taken(turn: Turn) -> int:
+    """By the agent that acts, since it took over."""
+    actor = None if turn.actor is turn.job.definition else turn.actor.name
+    steps = [call for call in turn.record.replies() if call.purpose == "answer"]
+    return len(list(takewhile(lambda call: call.actor == actor, reversed(steps))))

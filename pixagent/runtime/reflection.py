@@ -1,43 +1,47 @@
-"""Reflection: a critic reviews each draft in a turn of its own, and may send it back."""
+"""Reflection: a draft is reviewed, and may be sent back.
 
+An agent reviews itself by one more request in the same turn, so its memory never holds a draft. Another
+agent does it in a turn of its own, like a sub-agent.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import cast
 
+from pixagent.errors import InvalidOutput
 from pixagent.runtime.answers import Answer
+from pixagent.runtime.asking import ask
+from pixagent.runtime.definition import Definition
 from pixagent.runtime.delegation import delegate
 from pixagent.runtime.effects import Flow
 from pixagent.runtime.output import output_for
+from pixagent.runtime.requests import Question
 from pixagent.runtime.turn import Turn
 from pixagent.values import shorten
 
-_REVIEW = (
-    "Review this draft answer to the request. Approve it if it is correct, complete and clear. "
-    "If it is not, say exactly what to change.\n\n"
-    "<request>\n{request}\n</request>\n\n{evidence}<draft>\n{draft}\n</draft>"
+_HOW = (
+    "Approve it if it is correct, complete and clear. If it is not, say exactly what to change. "
+    'Reply with only this JSON: {"approved": true or false, "feedback": "..."}'
 )
-_EVIDENCE_CHARACTERS = 2_000
+_CONTEXT_MESSAGES = 10
+_CONTEXT_CHARACTERS = 2_000
 
 
 @dataclass(frozen=True)
 class Critique:
-    """A critic's verdict on a draft."""
+    """A verdict on a draft."""
 
     approved: bool
-    feedback: str
+    feedback: str = ""
 
 
 def passes_review(turn: Turn, draft: Answer) -> Flow[bool]:
-    """Whether a draft is final. The draft after the last round is, without another review."""
+    """Whether a draft is final. One that follows the last round is, and so is a critic's own verdict."""
     actor = turn.actor
-    if turn.reviews >= actor.settings.reflection_rounds or turn.job.output is output_for(Critique):
+    if turn.reviews >= actor.settings.reflection_rounds or (turn.output and turn.output.cls is Critique):
         return True
     turn.reviews += 1
-    task = _REVIEW.format(evidence=_evidence(turn), request=turn.job.message, draft=draft.text)
-    yield from turn.save()
-    critic = actor.critic or actor
-    options = {"output_cls": Critique, **({} if actor.critic else {"tool_choice": "none"})}
-    critique: Critique = (
-        yield from delegate(turn, critic, task, turn.key("review", turn.step), options)
-    ).output
+    critique = yield from (_ask_critic(turn, actor.critic, draft) if actor.critic else _ask_self(turn))
     if not critique.approved:
         turn.notes.append(
             f"A review of your answer found: {critique.feedback}\nReply with the whole improved answer."
@@ -45,12 +49,34 @@ def passes_review(turn: Turn, draft: Answer) -> Flow[bool]:
     return critique.approved
 
 
-def _evidence(turn: Turn) -> str:
-    """What the tools gave, without which the critic could not check the draft's facts."""
-    results = [
-        run.result for call in turn.record.calls if call.step <= turn.step for run in call.runs if run.result
-    ]
-    return "".join(
-        f"<tool_result>\n{result.name}: {shorten(result.text, _EVIDENCE_CHARACTERS)}\n</tool_result>\n\n"
-        for result in results
-    )
+def _ask_self(turn: Turn) -> Flow[Critique]:
+    """A verdict in plain words approves nothing, and is passed on as it is."""
+    output = output_for(Critique)
+    turn.notes.append(f"Review your last answer as a strict critic would. Call no tool. {_HOW}")
+    verdict = (yield from ask(turn, Question("review", "none", (), output))).reply.text
+    try:
+        return cast(Critique, output.parse(output.check(verdict)))
+    except InvalidOutput:
+        return Critique(False, verdict)
+
+
+def _ask_critic(turn: Turn, critic: Definition, draft: Answer) -> Flow[Critique]:
+    sections = [*_context(turn), ("draft", draft.text)]
+    task = f"Review this draft answer to the request. {_HOW}"
+    task += "".join(f"\n\n<{tag}>\n{text}\n</{tag}>" for tag, text in sections)
+    readable = [item for item in turn.job.media if not critic.model.objection_to(item)]
+    options = {"output_cls": Critique, "attachments": readable}
+    yield from turn.save()
+    review = yield from delegate(turn, critic, task, turn.key("review", turn.step), options)
+    return cast(Critique, review.output)
+
+
+def _context(turn: Turn) -> Iterator[tuple[str, str]]:
+    """What the draft rests on, without which a critic could not check it."""
+    for said in [said for said in turn.window.messages if said.text][-_CONTEXT_MESSAGES:]:
+        yield "earlier_message", f"{said.role}: {shorten(said.text, _CONTEXT_CHARACTERS)}"
+    yield "request", turn.job.message
+    for call in turn.record.calls:
+        for run in call.runs:
+            if run.result and call.step <= turn.step:
+                yield "tool_result", f"{run.result.name}: {shorten(run.result.text, _CONTEXT_CHARACTERS)}"

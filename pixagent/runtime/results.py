@@ -9,13 +9,10 @@ from pixagent.store.records import ModelCall, TurnRecord
 
 
 def step_result(reply: ModelCall, agent: str) -> StepResult:
-    calls, results = (
-        tuple(run.call for run in reply.runs),
-        tuple(run.result for run in reply.runs if run.result),
-    )
-    return StepResult(
-        reply.step, reply.actor or agent, reply.reply.text, calls, results, reply.usage or Usage()
-    )
+    calls = tuple(run.call for run in reply.runs)
+    results = tuple(run.result for run in reply.runs if run.result)
+    usage = reply.usage or Usage()
+    return StepResult(reply.step, reply.actor or agent, reply.reply.text, calls, results, usage)
 
 
 def run_result(

@@ -23,6 +23,11 @@ class Toolset:
     def content(self) -> Content:
         return Content.of_tools(self.specs)
 
+    @cached_property
+    def enders(self) -> tuple[str, ...]:
+        """The names of the tools whose result ends a run."""
+        return tuple(name for name, tool in self.tools.items() if tool.end)
+
     def plus(self, tools: Iterable[Callable[..., Any]]) -> "Toolset":
         return Toolset([*self.tools.values(), *by_name(tools).values()]) if tools else self
 
