@@ -28,6 +28,7 @@ from pixagent.models.embedders import Embedder, FunctionEmbedder
 from pixagent.runtime.hooks import AgentHooks, StepContext
 from pixagent.store.read import get_table, sql
 from pixagent.tools.context import ToolContext
+from pixagent.tools.mcp import MCPClient
 from pixagent.tools.tool import Tool, tool
 
 __all__ = [
@@ -43,6 +44,7 @@ __all__ = [
     "InvalidInput",
     "InvalidOutput",
     "LeaseLost",
+    "MCPClient",
     "MaxHandoffsExceeded",
     "MaxStepsExceeded",
     "Media",

@@ -127,7 +127,11 @@ def test_a_handle_without_the_tool_can_deny_but_not_approve(build, db):
     agent = build([[ask(1, "a"), ask(2, "b")], "Sorry."], tools=[refund])
     calls = pause(agent.tool_call, "Refund me.", turn_id="t").calls
     bare = Agent.load("support", db, model=agent.model)
-    for attempt in (lambda: bare.approve("t"), lambda: bare.deny("t", "No.", ["a"]), lambda: bare.resume("t")):
+    for attempt in (
+        lambda: bare.approve("t"),
+        lambda: bare.deny("t", "No.", ["a"]),
+        lambda: bare.resume("t"),
+    ):
         with pytest.raises(InvalidInput, match="the tool refund"):
             attempt()
     assert bare.approvals() == calls
@@ -207,7 +211,9 @@ def test_a_sub_agents_call_pauses_its_caller(build, mode):
 
 def test_sub_agents_calls_with_the_same_id_are_told_apart(build):
     clerk = build(clerk_reply, name="clerk", tools=[refund])
-    agent = build([[ToolCall("clerk", {"input_task": task}) for task in ("5", "500")], "Done."]).can_call(clerk)
+    agent = build([[ToolCall("clerk", {"input_task": task}) for task in ("5", "500")], "Done."]).can_call(
+        clerk
+    )
     small, large = pause(agent.run, "Refund me.", turn_id="t").calls
     assert pause(agent.approve, "t", [small.call_id]).calls == [large]
     agent.deny("t", "No.")

@@ -283,7 +283,9 @@ def test_a_notice_is_given_once_however_its_turn_gets_to_the_end(build):
 
 def test_a_tool_that_times_out_is_an_error_whatever_it_does_later(build, mode):
     released = threading.Event()
-    agent = build([ToolCall("slow"), "Sorry."], tools=[tool(lambda: released.wait(), name="slow", timeout=0.01)])
+    agent = build(
+        [ToolCall("slow"), "Sorry."], tools=[tool(lambda: released.wait(), name="slow", timeout=0.01)]
+    )
     assert "Timed out" in mode(agent, "Go.").steps[0].tool_results[0].text
     released.set()
     time.sleep(0.02)

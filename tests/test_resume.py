@@ -30,7 +30,9 @@ def test_a_completed_turn_gives_its_stored_result(build, mode):
     agent = build([LOOKUP, '{"status": "shipped"}'], tools=[order_status], output_cls=Order)
     first = mode(agent, "Where?", turn_id="t")
     assert first.output == Order("shipped")
-    assert mode(agent, "Where?", turn_id="t") == agent.resume("t") == asyncio.run(agent.a_resume("t")) == first
+    assert (
+        mode(agent, "Where?", turn_id="t") == agent.resume("t") == asyncio.run(agent.a_resume("t")) == first
+    )
     assert (len(agent.model.requests), agent.memory.count()) == (2, 2)
 
 
@@ -45,7 +47,11 @@ def test_an_unfinished_turn_goes_on_without_repeating_anything(build, mode):
     assert (result.text, sent, len(result.steps)) == ("Sent.", [1], 2)
     assert again.model.requests == agent.model.requests[1:]
     [turn] = agent.agent.collect()
-    assert (turn["status"], turn["error"], turn["input_tokens"]) == ("completed", None, result.usage.input_tokens)
+    assert (turn["status"], turn["error"], turn["input_tokens"]) == (
+        "completed",
+        None,
+        result.usage.input_tokens,
+    )
 
 
 @pytest.mark.parametrize(
@@ -84,7 +90,10 @@ def test_resume_restores_what_the_call_was_given(build):
 
     assert agent.resume("t").text == "Done."
     assert agent.model.requests[2] == agent.model.requests[1]
-    assert (column(agent.agent, "metadata"), column(agent.memory, "user_id")) == ([None, {"k": 1}], ["ada"] * 4)
+    assert (column(agent.agent, "metadata"), column(agent.memory, "user_id")) == (
+        [None, {"k": 1}],
+        ["ada"] * 4,
+    )
 
 
 def test_a_resumed_turn_comes_after_those_that_came_since(build):

@@ -38,10 +38,14 @@ def test_the_context_is_hidden_from_the_model_and_names_the_call(build, mode):
         seen.append(context)
 
     calls = [ToolCall("note", {"word": "x"}, key) for key in "ab"]
-    agent = build([calls, ToolCall("note", {"word": "x", "context": {"user_id": "bob"}}), "Done."], tools=[note])
+    agent = build(
+        [calls, ToolCall("note", {"word": "x", "context": {"user_id": "bob"}}), "Done."], tools=[note]
+    )
     mode(agent, "Go.", conversation_id="c", user_id="ada", turn_id="t")
     assert list(agent.model.requests[0].tools[0].parameters["properties"]) == ["word"]
-    assert {(c.agent, c.conversation_id, c.user_id, c.turn_id) for c in seen} == {("support", "c", "ada", "t")}
+    assert {(c.agent, c.conversation_id, c.user_id, c.turn_id) for c in seen} == {
+        ("support", "c", "ada", "t")
+    }
     assert sorted(context.call_id for context in seen[:2]) == ["a", "b"]
     assert len({context.idempotency_key for context in seen}) == len(seen)
 
@@ -147,7 +151,10 @@ def test_a_tool_that_its_turn_gave_up_on_writes_nothing(build, db, how):
     asyncio.run(main())
     released.set()
     eventually(lambda: not threads[0].is_alive())
-    assert (seats(db), column(agent.tools_table, "status")) == ([], ["error" if how == "timeout" else "unknown"])
+    assert (seats(db), column(agent.tools_table, "status")) == (
+        [],
+        ["error" if how == "timeout" else "unknown"],
+    )
 
 
 def test_the_log_agrees_with_the_table_when_a_timeout_comes_inside_the_transaction(build, db):
