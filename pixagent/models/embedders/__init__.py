@@ -6,7 +6,7 @@ NumPy, the SDKs and the ONNX runtime are imported on first use.
 from pixagent.models.embedders.base import Embedder, Vectors
 from pixagent.models.embedders.function import FunctionEmbedder
 from pixagent.models.embedders.local import LocalEmbedder, LocalReranker
-from pixagent.models.embedders.providers import OpenAIEmbedder
+from pixagent.models.embedders.providers import BedrockEmbedder, GeminiEmbedder, OpenAIEmbedder
 from pixagent.models.embedders.registry import (
     EmbedderSpec,
     Reranker,
@@ -16,9 +16,11 @@ from pixagent.models.embedders.registry import (
 )
 
 __all__ = [
+    "BedrockEmbedder",
     "Embedder",
     "EmbedderSpec",
     "FunctionEmbedder",
+    "GeminiEmbedder",
     "LocalEmbedder",
     "LocalReranker",
     "OpenAIEmbedder",

@@ -8,12 +8,17 @@ from pixagent.messages import Json
 from pixagent.models.embedders.base import Embedder
 from pixagent.models.embedders.function import FunctionEmbedder
 from pixagent.models.embedders.local import LocalEmbedder, LocalReranker
-from pixagent.models.embedders.providers import OpenAIEmbedder
+from pixagent.models.embedders.providers import BedrockEmbedder, GeminiEmbedder, OpenAIEmbedder
 
 EmbedderSpec: TypeAlias = Embedder | str | Callable[[list[str]], Any]
 Reranker: TypeAlias = Callable[[str, Sequence[str]], Sequence[float]]
 
-PROVIDERS: dict[str, Callable[..., Embedder]] = {"local": LocalEmbedder, "openai": OpenAIEmbedder}
+PROVIDERS: dict[str, Callable[..., Embedder]] = {
+    "local": LocalEmbedder,
+    "openai": OpenAIEmbedder,
+    "gemini": GeminiEmbedder,
+    "bedrock": BedrockEmbedder,
+}
 
 
 def embedder_for(spec: EmbedderSpec) -> Embedder:
