@@ -7,11 +7,8 @@ from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.text import Text
 
 from pixagent.agent import Agent
-from pixagent.cli.terminal import cell, table
 from pixagent.errors import TurnFailed
 from pixagent.events import StepResult
 from pixagent.messages import Request, ToolCall
@@ -23,6 +20,7 @@ NAME = "support_demo"
 QUERY = (
     f"SELECT status, count(*) AS turns, sum(output_tokens) AS output_tokens FROM {NAME}_agent GROUP BY status"
 )
+_PROMPT = "You help customers. Be brief."
 _DOOMED = "Please call me Grace from now on."
 
 
@@ -60,32 +58,22 @@ def demo(
     """Hold a short conversation, fail one turn, reopen the agent by name, and show its tables."""
     with ExitStack() as stack:
         db = db or str(Path(stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True)), "demo.db"))
-        _show(Console(highlight=False, markup=False), model, db)
+        _show(model, db)
 
 
-def _show(console: Console, model_name: str | None, db: str) -> None:
+def _show(model_name: str | None, db: str) -> None:
+    from pixagent.cli import terminal
+
     def say(call: Callable[[str], str], message: str) -> None:
-        console.print(Text.assemble(("you    ", "cyan"), message))
-        console.print(Text.assemble(("agent  ", "green"), cell(call(message))))
+        terminal.say("you", message)
+        terminal.say("agent", call(message))
 
     def heading(text: str) -> None:
-        console.print(f"\n{text}", style="bold")
+        terminal.console.print(f"\n{text}", style="bold", soft_wrap=True)
 
     model = model_name or _script()
-    console.print(
-        f"Model: {model_name}"
-        if model_name
-        else "Model: MockModel, with scripted replies. Pass --model for a real one."
-    )
-    agent = Agent(
-        NAME,
-        "You help customers. Be brief.",
-        model,
-        tools=[order_status],
-        hooks=_Outage(),
-        db=db,
-        evolve=True,
-    )
+    print(f"Model: {model_name or 'MockModel, with scripted replies. Pass --model for a real one.'}")
+    agent = Agent(NAME, _PROMPT, model, tools=[order_status], hooks=_Outage(), db=db, evolve=True)
 
     heading("A conversation with a tool")
     say(agent.chat, "Hello, my name is Ada.")
@@ -95,7 +83,7 @@ def _show(console: Console, model_name: str | None, db: str) -> None:
     try:
         say(agent.chat, _DOOMED)
     except TurnFailed as error:
-        console.print(Text.assemble(("error  ", "red"), cell(error)))
+        terminal.say("error", str(error))
 
     heading("The agent, opened again by name")
     say(Agent.load(NAME, db=db, model=model).chat, "What is my name?")
@@ -106,6 +94,6 @@ def _show(console: Console, model_name: str | None, db: str) -> None:
         ("tools", ("tool_name", "arguments", "tool_output", "status")),
     ):
         heading(f"{NAME}_{kind}")
-        console.print(table(get_table(f"{NAME}.{kind}", db).select(*columns).collect()))
+        terminal.show_rows(get_table(f"{NAME}.{kind}", db).select(*columns).collect())
     heading(QUERY)
-    console.print(table(sql(QUERY, db=db)))
+    terminal.show_rows(sql(QUERY, db=db))

@@ -1,33 +1,111 @@
-"""Prints users' and models' text as text: never as Rich markup, nor as terminal escapes."""
+"""Draws with Rich. Users' and models' text stays text: never Rich markup, nor terminal escapes."""
 
-import re
+import sys
+from collections.abc import Iterable
+from numbers import Number
 
 from rich import box
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from pixagent.store.rows import Rows
-from pixagent.values import dumps
+from pixagent.display import figures
+from pixagent.display.timeline import outcome, spans
+from pixagent.store.cells import brief, one_line, printable, text_of
+from pixagent.store.rows import Rows, extent
+from pixagent.store.traces import Trace
 
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+SHOWN_ROWS = 500
+_CELL_CHARACTERS = 500
+_LINE_CHARACTERS = 200
+_NARROWEST = 19  # a column that cannot hold an id or a time is hard to read
+_STYLES = {
+    "you": "cyan",
+    "user": "cyan",
+    "agent": "green",
+    "model": "blue",
+    "tool": "magenta",
+    "error": "red",
+}
+
+console = Console(highlight=False, markup=False, emoji=False)
 
 
-def printable(text: str) -> str:
-    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+def show_rows(rows: Rows) -> None:
+    """As a table if the terminal is wide enough for one, else as a block for each row."""
+    shown = rows[:SHOWN_ROWS]
+    columns = [[_cell(name), *map(_cell, shown[name])] for name in shown.columns]
+    widths = [max(cell.cell_len for cell in cells) for cells in columns]
+    least = [
+        max(min(width, _NARROWEST), cells[0].cell_len) for width, cells in zip(widths, columns, strict=True)
+    ]
+    if not shown or sum(least) + 2 * (len(least) - 1) <= console.width:
+        console.print(_table(shown, columns, [a == b for a, b in zip(least, widths, strict=True)]))
+    else:
+        for row in shown:
+            console.print(_record(row), "")
+    hint = ". Pipe the output to get them all" if len(rows) > SHOWN_ROWS else ""
+    console.print(f"({extent(len(rows), SHOWN_ROWS)}{hint})", style="dim")
 
 
-def cell(value: object) -> Text:
-    if isinstance(value, float):
-        value = f"{value:.4g}"
-    return Text(
-        printable("" if value is None else dumps(value) if isinstance(value, dict | list) else str(value))
-    )
+def say(speaker: str, text: str, style: str = "") -> None:
+    """One labelled message. On a terminal its later lines hang under the first."""
+    label = Text(f"{speaker:<7}", _STYLES.get(speaker, ""))
+    if not sys.stdout.isatty():
+        print(label.plain + printable(text).replace("\n", "\n" + " " * len(label)))
+        return
+    grid = Table.grid()
+    grid.add_column(no_wrap=True, min_width=len(label))
+    grid.add_column(overflow="fold")
+    grid.add_row(label, Text(printable(text), style))
+    console.print(grid)
 
 
-def table(rows: Rows) -> Table:
-    drawn = Table(box=box.SIMPLE_HEAD, show_edge=False)
-    for name in rows.columns:
-        drawn.add_column(cell(name), overflow="fold")
-    for row in rows:
-        drawn.add_row(*map(cell, row.values()))
-    return drawn
+def show_conversation(traces: Iterable[Trace]) -> None:
+    for trace in traces:
+        record = trace.record
+        if record.user_message is not None:
+            say("user", "\n".join([record.user_message, *(f"[{item.label}]" for item in record.media)]))
+        for run in (run for call in record.calls for run in call.runs):
+            result = brief(figures.joined(*outcome(run)), _LINE_CHARACTERS)
+            say("tool", f"{brief(figures.call_text(run.call), _LINE_CHARACTERS)} → {result}")
+        if fate := figures.fate(trace):
+            say("", fate, "red")
+        elif record.answer is not None:
+            say("agent", record.answer)
+        say("", figures.receipt(trace), "dim")
+        console.print()
+
+
+def show_timeline(trace: Trace) -> None:
+    for span in spans(trace):
+        line = Text("  " * span.depth).append(f"{span.kind} ", _STYLES[span.kind])
+        line.append(one_line(brief(span.label, _LINE_CHARACTERS)))
+        line.append(f"  {span.status}" if span.status else "", "red")
+        line.append(f"  {figures.joined(figures.duration(span.duration_ms), span.spent)}", "dim")
+        console.print(line, soft_wrap=True)
+
+
+def _table(rows: Rows, columns: list[list[Text]], are_short: list[bool]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for name, cells, is_short in zip(rows.columns, columns, are_short, strict=True):
+        is_numeric = any(isinstance(value, Number) and not isinstance(value, bool) for value in rows[name])
+        table.add_column(
+            cells[0], justify="right" if is_numeric else "left", overflow="fold", no_wrap=is_short
+        )
+    for row in zip(*(cells[1:] for cells in columns), strict=True):
+        table.add_row(*row)
+    return table
+
+
+def _record(row: dict[str, object]) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="bold", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for name, value in row.items():
+        grid.add_row(_cell(name), _cell(value))
+    return grid
+
+
+def _cell(value: object) -> Text:
+    return Text(printable(brief(text_of(value), _CELL_CHARACTERS)))

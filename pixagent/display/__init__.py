@@ -11,7 +11,7 @@ from pixagent.store.rows import Rows
 def attach() -> None:
     """Give the classes the method that notebooks look for, so that they need not know this package."""
     for cls in (Agent, Conversation, Rows, RunResult, StoredTurn, Table):
-        cls._repr_html_ = _repr_html_  # type: ignore[union-attr, method-assign]
+        cls._repr_html_ = _repr_html_  # type: ignore[union-attr]
 
 
 def _repr_html_(self: object) -> str:

@@ -1,16 +1,16 @@
 """The result of a query."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from html import escape
 from typing import TYPE_CHECKING, Any, overload
 
 from pixagent.errors import MissingExtra
+from pixagent.store.cells import brief, one_line, text_of
 
 if TYPE_CHECKING:
     import pandas
 
-_SHOWN_ROWS = 50
-_SHOWN_CHARACTERS = 300
+SHOWN_ROWS = 50
+_SHOWN_CHARACTERS = 80
 
 
 class Rows(Sequence[dict[str, Any]]):
@@ -57,29 +57,16 @@ class Rows(Sequence[dict[str, Any]]):
         return pandas.DataFrame(self._values, columns=self.columns)
 
     def __repr__(self) -> str:
-        shown = [{name: _brief(value) for name, value in row.items()} for row in self[:_SHOWN_ROWS]]
-        return "\n".join([*map(repr, shown), self._summary()])
-
-    def _repr_html_(self) -> str:
-        def line(tag: str, cells: Iterable[Any]) -> str:
-            texts = ("" if cell is None else escape(str(_brief(cell))) for cell in cells)
-            return (
-                "<tr>" + "".join(f'<{tag} style="text-align:left">{text}</{tag}>' for text in texts) + "</tr>"
-            )
-
-        body = "".join(line("td", values) for values in self._values[:_SHOWN_ROWS])
-        return (
-            f'<table class="tex2jax_ignore mathjax_ignore"><thead>{line("th", self.columns)}</thead>'
-            f"<tbody>{body}</tbody></table><small>{self._summary()}</small>"
-        )
-
-    def _summary(self) -> str:
-        shown = f", the first {_SHOWN_ROWS} shown" if len(self) > _SHOWN_ROWS else ""
-        return f"({len(self):,} {'row' if len(self) == 1 else 'rows'}{shown})"
+        lines = [
+            [one_line(brief(text_of(value), _SHOWN_CHARACTERS)) for value in values]
+            for values in (self.columns, *self._values[:SHOWN_ROWS])
+        ]
+        widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
+        aligned = ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in lines]
+        return "\n".join([*aligned, f"({extent(len(self), SHOWN_ROWS)})"])
 
 
-def _brief(value: Any) -> Any:
-    text = str(value)
-    if len(text) > _SHOWN_CHARACTERS:
-        return f"{text[:_SHOWN_CHARACTERS]}…"
-    return text if hasattr(value, "isoformat") else value
+def extent(total: int, shown: int, noun: str = "row", end: str = "first") -> str:
+    """How many there are, and how many of them a display has room for."""
+    cut = f", the {end} {shown:,} shown" if total > shown else ""
+    return f"{total:,} {noun}{'' if total == 1 else 's'}{cut}"

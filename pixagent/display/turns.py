@@ -1,0 +1,112 @@
+"""Turns as HTML: a conversation as an exchange of messages, and one turn as a timeline."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from markupsafe import Markup
+
+from pixagent.display import figures
+from pixagent.display.markup import (
+    AMBER,
+    BLUE,
+    BLUE_TINT,
+    GREY,
+    GREY_TINT,
+    MONO,
+    RED_TINT,
+    Gallery,
+    badge,
+    cell,
+    folded,
+    muted,
+    table,
+    tag,
+    words,
+)
+from pixagent.display.timeline import Span, outcome, spans
+from pixagent.store.cells import brief, one_line
+from pixagent.store.records import ToolRun
+from pixagent.store.rows import extent
+from pixagent.store.traces import Trace
+
+SHOWN_TURNS = 20
+_MESSAGE_CHARACTERS = 4_000
+_SHOWN_CALLS = 20
+_SHOWN_SPANS = 200
+_RESULT_CHARACTERS = 1_000
+_BUBBLE = "display:inline-block;max-width:85%;text-align:left;padding:6px 10px;border-radius:8px"
+_COLOURS = {"agent": GREY, "model": BLUE, "tool": AMBER}
+
+
+def conversation(traces: Sequence[Trace]) -> Markup:
+    gallery = Gallery()  # the latest turns have first claim on it
+    drawn = [_exchange(trace, gallery, with_tools=True) for trace in reversed(traces)]
+    return tag("div", *reversed(drawn), style="max-width:760px")
+
+
+def turn(trace: Trace) -> Markup:
+    found = list(spans(trace))
+    shown, start = found[:_SHOWN_SPANS], found[0].start
+    length = max(_ms(start, span.start) + (span.duration_ms or 0) for span in shown) or 1
+    rows = [_row(span, _ms(start, span.start) / length, (span.duration_ms or 0) / length) for span in shown]
+    return tag(
+        "div",
+        _exchange(trace, Gallery(), with_tools=False),
+        table(["step", "", "time", "tokens and cost"], rows, "width:100%"),
+        muted(extent(len(found), _SHOWN_SPANS, "step") if len(found) > _SHOWN_SPANS else ""),
+        style="max-width:900px",
+    )
+
+
+def bubble(text: str, tint: str, *more: Markup, side: str = "left") -> Markup:
+    said = tag("div", words(text, _MESSAGE_CHARACTERS), *more, style=f"{_BUBBLE};background:{tint}")
+    return tag("div", said, style=f"text-align:{side};margin:4px 0")
+
+
+def tool_line(*content: str) -> Markup:
+    return tag("div", *content, style=f"{MONO};border-left:3px solid {AMBER};padding:2px 8px;margin:4px 0")
+
+
+def _exchange(trace: Trace, gallery: Gallery, with_tools: bool) -> Markup:
+    record, parts = trace.record, []
+    if record.user_message is not None:
+        parts.append(bubble(record.user_message, BLUE_TINT, gallery.show(record.media), side="right"))
+    runs = [run for call in record.calls for run in call.runs] if with_tools else []
+    parts += [_tool(run, gallery) for run in runs[:_SHOWN_CALLS]]
+    if len(runs) > _SHOWN_CALLS:
+        parts.append(muted(extent(len(runs), _SHOWN_CALLS, "tool call")))
+    if fate := figures.fate(trace):
+        parts.append(bubble(fate, RED_TINT))
+    elif record.answer is not None:
+        parts.append(bubble(record.answer, GREY_TINT))
+    return tag("div", *parts, muted(figures.receipt(trace)), style="margin-bottom:10px")
+
+
+def _tool(run: ToolRun, gallery: Gallery) -> Markup:
+    status, result = outcome(run)
+    call = figures.call_text(run.call)
+    summary = badge(status, RED_TINT) + one_line(brief(call, 70) + (result and f" → {brief(result, 40)}"))
+    details = folded(
+        summary, words(call, _RESULT_CHARACTERS), words(result, _RESULT_CHARACTERS, "opacity:.8")
+    )
+    return tool_line(details, gallery.show(run.result.media if run.result else ()))
+
+
+def _row(span: Span, offset: float, share: float) -> list[Markup]:
+    label = badge(span.status, RED_TINT) + one_line(brief(span.label, 80))
+    label = tag("b", label) if span.kind == "agent" else label
+    step = folded(label, words(span.text, _RESULT_CHARACTERS, "opacity:.8")) if span.text else label
+    bar = (
+        f"margin:4px 0 0 {min(max(offset, 0), 0.99):.1%};width:{max(share, 0.01):.1%};height:10px;"
+        f"border-radius:2px;background:{_COLOURS[span.kind]}"
+    )
+    return [
+        cell(step, style=f"padding-left:{6 + 16 * span.depth}px;{MONO if span.kind == 'tool' else ''}"),
+        cell(tag("div", style=bar), style="width:26%"),
+        cell(figures.duration(span.duration_ms), style="white-space:nowrap;text-align:right"),
+        cell(span.spent, style="white-space:nowrap"),
+    ]
+
+
+def _ms(start: datetime, end: datetime) -> float:
+    return (end - start).total_seconds() * 1000
