@@ -1,17 +1,13 @@
 """Measure pixagent on SQLite and PostgreSQL, at a usual size and at ten times that, and print Markdown."""
 
 import argparse
-import multiprocessing
-import os
 from collections import defaultdict
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from time import perf_counter
 
-from benchmarks.harness import environment, figure, machine, note, scratch, table
+from benchmarks.harness import figure, machine, note, scratch, table
 from benchmarks.scale import crowd, large, managing, providers, turns
-from benchmarks.scale.sites import KINDS, Figures, Site, sites
+from benchmarks.scale.sites import KINDS, Measure, Site, sites
 from benchmarks.server import serving
 
 
@@ -19,7 +15,7 @@ from benchmarks.server import serving
 class Case:
     """`measure` gets a site and a size, which counts `unit`."""
 
-    measure: Callable[[Site, int], Figures]
+    measure: Measure
     usual: int
     unit: str
 
@@ -59,20 +55,10 @@ def _table(case: Case, places: list[Site], multiples: list[int]) -> str:
     columns = [(site, case.usual * multiple) for site in places for multiple in multiples]
     rows: dict[str, list[str]] = defaultdict(lambda: [""] * len(columns))
     for index, (site, size) in enumerate(columns):
-        # Each has a new process, so that none inherits another's memory or caches.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            for title, value in process.submit(_measure, case, site, size).result():
-                rows[title][index] = value if isinstance(value, str) else figure(value)
+        for title, value in site.run(case.measure, size):
+            rows[title][index] = value if isinstance(value, str) else figure(value)
     header = [case.unit[0].upper() + case.unit[1:], *(f"{KINDS[s.kind]}, {size:,}" for s, size in columns)]
     return table(header, ([title, *cells] for title, cells in rows.items()))
-
-
-def _measure(case: Case, site: Site, size: int) -> list[tuple[str, float | str]]:
-    variables = environment(OPENAI_BASE_URL=site.server.url())
-    os.environ.clear()
-    os.environ.update(variables)
-    os.chdir(site.directory)
-    return list(case.measure(site, size))
 
 
 if __name__ == "__main__":

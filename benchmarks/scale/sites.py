@@ -1,8 +1,11 @@
 """Where a case runs, and how it is timed. Every turn goes through a real SDK to the loopback server."""
 
+import multiprocessing
+import os
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import count
@@ -14,14 +17,16 @@ from uuid import uuid4
 
 from sqlalchemy import Engine, NullPool, create_engine, make_url
 
-from benchmarks.harness import require, sqlite_bytes
+from benchmarks.harness import environment, require, sqlite_bytes
 from benchmarks.peers.contenders import MODEL, SYSTEM_PROMPT
 from benchmarks.server import Server
 from benchmarks.texts import passage
 from pixagent import Agent
 from tests.support.postgres import Cluster, find_binaries
 
-Figures = Iterator[tuple[str, float | str]]
+Figure = tuple[str, float | str]
+Figures = Iterator[Figure]
+Measure = Callable[["Site", int], Figures]
 
 KINDS = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
 _numbers = count()
@@ -41,6 +46,11 @@ class Site:
     def is_postgres(self) -> bool:
         return self.kind == "postgres"
 
+    def run(self, measure: Measure, size: int) -> list[Figure]:
+        """Measure in a new process, which inherits no other case's memory or caches."""
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            return process.submit(self._run_here, measure, size).result()
+
     def database(self, name: str | None = None) -> str:
         """The URL of a new database, or of the one that an earlier case made under this name."""
         name = name or f"db_{uuid4().hex}"
@@ -57,6 +67,13 @@ class Site:
 
     def version(self) -> str:
         return f"PostgreSQL {ask(self.admin_url, 'SHOW server_version')[0].split()[0]}"
+
+    def _run_here(self, measure: Measure, size: int) -> list[Figure]:
+        variables = environment(OPENAI_BASE_URL=self.server.url())
+        os.environ.clear()
+        os.environ.update(variables)
+        os.chdir(self.directory)
+        return list(measure(self, size))
 
 
 @contextmanager
