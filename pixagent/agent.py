@@ -25,13 +25,13 @@ from pixagent.runtime.output import output_for
 from pixagent.runtime.replaying import Replay, ReplayOptions, replay
 from pixagent.runtime.resuming import Decision, resume
 from pixagent.runtime.toolset import Toolset
-from pixagent.search.memory import Hits
+from pixagent.search.finder import Hits
 from pixagent.store import agents, erasure, leases, reports, teams, views
 from pixagent.store.agents import Config
 from pixagent.store.contents import Content
 from pixagent.store.erasure import Erased
 from pixagent.store.location import Location, connect
-from pixagent.store.memory import Filter
+from pixagent.store.memory import Filter, Hit
 from pixagent.store.read import Table, table_of
 from pixagent.store.records import now
 from pixagent.store.reports import DailyUsage
@@ -300,11 +300,11 @@ class Agent(Calls):
         k: int = 10,
         *,
         include_tools: bool = False,
-    ) -> Hits:
+    ) -> Hits[Hit]:
         """The `k` messages that bear most on any text, from one thread, one user or all of memory."""
         return self._definition.search.find(query, k, Filter(conversation_id, user_id, include_tools))
 
-    async def a_search(self, query: str, *filters: Any, **options: Any) -> Hits:
+    async def a_search(self, query: str, *filters: Any, **options: Any) -> Hits[Hit]:
         """`search`, for async code."""
         return await in_thread(lambda: self.search(query, *filters, **options))
 

@@ -60,7 +60,7 @@ def main() -> NoReturn:
     except typer.TyperException as error:
         _fail(f"{getattr(error, 'format_message', error.__str__)()} See --help.", status=2)
     except (PixagentError, OSError) as error:
-        _fail(str(error))
+        _fail(str(error).replace("pass db=", "pass --db"))
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:

@@ -55,7 +55,7 @@ def demo(
         str | None, typer.Option(help="Keep the tables here, in place of a temporary file.")
     ] = None,
 ) -> None:
-    """Hold a short conversation, fail one turn, reopen the agent by name, and show its tables."""
+    """Hold a short conversation, and show the rows it leaves."""
     with ExitStack() as stack:
         db = db or str(Path(stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True)), "demo.db"))
         _show(model, db)

@@ -1,6 +1,7 @@
 """The commands that only read. None creates, upgrades or changes a database."""
 
 import sys
+from dataclasses import fields
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -10,15 +11,19 @@ import typer
 from pixagent.cli.options import AnyName, Db, Format, Name, User
 from pixagent.cli.output import emit, note, printable_json
 from pixagent.errors import InvalidInput, PendingCall
+from pixagent.search.finder import MAX_HITS
+from pixagent.search.memory import MemorySearch
 from pixagent.store import conversations as threads
 from pixagent.store import read, reports, teams, traces, turns, views
 from pixagent.store.leases import Address
 from pixagent.store.maintenance import ReadOnly, id_of
+from pixagent.store.memory import Filter, Hit
 from pixagent.store.rows import Rows
 from pixagent.values import checked_id
 
 Thread = Annotated[str, typer.Argument(metavar="[CONVERSATION]", help="The conversation_id.")]
 _MOST = 2**31 - 1
+_HIT_COLUMNS = ["score", "conversation_id", "role", "content"]
 
 
 def agents(db: Db = None, form: Format = "table") -> None:
@@ -68,6 +73,25 @@ def show(
     terminal.show_conversation(shown)
     if earlier := thread.turn_count - sum(trace.log.status == "completed" for trace in shown):
         note(f"Earlier turns not shown: {earlier:,}. Pass --last 0 for all.")
+
+
+def search(
+    name: Name,
+    query: Annotated[str, typer.Argument(metavar="TEXT", help="A question, or the words to look for.")],
+    conversation: Annotated[
+        str | None, typer.Option("--conversation", "-c", metavar="ID", help="Only this thread.")
+    ] = None,
+    user: User = None,
+    limit: Annotated[int, typer.Option("--limit", "-n", min=0, max=MAX_HITS, metavar="N")] = 10,
+    tools: Annotated[bool, typer.Option("--tools", help="Search tool results too.")] = False,
+    db: Db = None,
+    form: Format = "table",
+) -> None:
+    """Find messages by their words, the best first."""
+    # No embedder: it would store the vectors that are missing.
+    hits = MemorySearch(*_open(name, db)).find(query, limit, Filter(conversation, user, tools))
+    names = _HIT_COLUMNS if form == "table" else [field.name for field in fields(Hit)]
+    emit(Rows(names, [[hit[name] for name in names] for hit in hits]), form)
 
 
 def sql(
@@ -122,7 +146,7 @@ def export(
     ] = None,
     db: Db = None,
 ) -> None:
-    """Write a conversation as JSONL, with its tool calls and attachments."""
+    """Write a conversation as JSONL, with all that it holds."""
     from pixagent.store import exporting
 
     database, agent = _open(name, db)
@@ -141,4 +165,4 @@ def _open(name: str, db: str | None) -> tuple[ReadOnly, int]:
     return database, database.read(lambda tx: id_of(tx, name))
 
 
-COMMANDS = (agents, conversations, show, sql, usage, approvals, export)
+COMMANDS = (agents, conversations, show, search, sql, usage, approvals, export)

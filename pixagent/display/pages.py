@@ -10,6 +10,7 @@ from pixagent.errors import NotFound
 from pixagent.events import RunResult
 from pixagent.runtime.explaining import StoredTurn
 from pixagent.runtime.replaying import Replay
+from pixagent.search.finder import Hits
 from pixagent.store import conversations, reports, traces
 from pixagent.store.cells import brief, one_line
 from pixagent.store.read import Table
@@ -33,6 +34,8 @@ def _body(shown: object) -> Markup:
             return _result(shown)
         case Table():
             return tables.plain(shown.head(SHOWN_ROWS), shown.count())
+        case Hits():
+            return tables.hits(shown)
         case Replay():
             return tables.replay(shown)
         case DailyUsage():

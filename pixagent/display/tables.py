@@ -1,7 +1,7 @@
 """Rows as HTML: a plain table, a fork tree, search hits, and a replay's two sides."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from numbers import Number
 from typing import Any
@@ -25,13 +25,16 @@ from pixagent.display.markup import (
     words,
 )
 from pixagent.messages import Json, ToolCall
-from pixagent.store.cells import brief, one_line, text_of
+from pixagent.store.cells import brief, number, one_line, text_of
+from pixagent.store.documents import Passage
+from pixagent.store.memory import Hit
 from pixagent.store.rows import SHOWN_ROWS, Rows, extent
 
 _SHOWN_COLUMNS = 40
 _SHOWN_NODES = 100
 _CELL_CHARACTERS = 300
 _ANSWER_CHARACTERS = 1_500
+_HIT_CHARACTERS = 600
 _ONE_LINE = 24
 
 
@@ -65,6 +68,21 @@ def tree(rows: Rows) -> Markup:
     return tag("div", *line(None, None), muted(legend), style="max-width:760px")
 
 
+def hits(found: Sequence[Hit | Passage]) -> Markup:
+    """A bar gives each score as a share of the best."""
+    best = max((hit.score for hit in found), default=0)
+
+    def one(hit: Hit | Passage) -> Markup:
+        share = max(hit.score, 0) / best if best > 0 else 0
+        bar = tag("div", style=f"width:{share:.0%};height:6px;border-radius:2px;background:{BLUE}")
+        score = tag("div", bar, muted(number(hit.score, 3)), style="flex:0 0 48px;margin-top:7px")
+        text = tag("div", words(hit.content, _HIT_CHARACTERS), muted(_origin(hit)), style="min-width:0")
+        return tag("div", score, text, style="display:flex;gap:12px;margin-bottom:6px")
+
+    count = muted(extent(len(found), SHOWN_ROWS, "hit"))
+    return tag("div", *map(one, found[:SHOWN_ROWS]), count, style="max-width:760px")
+
+
 def replay(rows: Rows) -> Markup:
     def column(side: str) -> Markup:
         models = dict.fromkeys(filter(None, rows[f"{side}_model"]))
@@ -87,6 +105,14 @@ def replay(rows: Rows) -> Markup:
     ]
     summary = heading("Replay", figures.joined(extent(len(rows), SHOWN_ROWS, "turn"), *facts))
     return summary + table(["message", column("old"), column("new")], body, "width:100%;max-width:1000px")
+
+
+def _origin(hit: Hit | Passage) -> str:
+    if isinstance(hit, Hit):
+        owner = hit.user_id and f"user {hit.user_id}"
+        return figures.joined(hit.role, hit.conversation_id, owner, text_of(hit.timestamp))
+    places = [f"{name} {hit[name]}" for name in ("page", "row") if hit[name]]
+    return figures.joined(brief(hit.source, 200), *places, hit.mime_type)
 
 
 def _is_number(value: object) -> bool:

@@ -30,6 +30,10 @@ class HasContent(Protocol):
 Found = TypeVar("Found", bound=HasContent)
 
 
+class Hits(list[Found]):
+    """What a search found, best first."""
+
+
 @dataclass(frozen=True)
 class Style:
     """How a kind of text is ranked. `ranking.rank` explains `spread` and `reach`; `worth` scales a score."""

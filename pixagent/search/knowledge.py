@@ -12,7 +12,7 @@ from pixagent.messages import Json, Media
 from pixagent.models import Model
 from pixagent.models.embedders import EmbedderSpec, Reranker, embedder_for, reranker_for, restore_embedder
 from pixagent.search.describing import Describer, describer_for
-from pixagent.search.finder import Finder, Style
+from pixagent.search.finder import Finder, Hits, Style
 from pixagent.search.ingest import Ingest, Report
 from pixagent.search.progress import Progress, showing
 from pixagent.search.sources import Item, gather, is_under, name_of
@@ -102,12 +102,12 @@ class Knowledge:
     async def a_add(self, *items: Item | Iterable[Item], **options: Unpack[AddOptions]) -> Report:
         return await in_thread(lambda: self.add(*items, **options))
 
-    def search(self, query: str, k: int = 5) -> list[Passage]:
+    def search(self, query: str, k: int = 5) -> Hits[Passage]:
         """The `k` chunks that fit any text best, best first."""
         found = self._finder.find(query, k, self._documents.scope, self._documents.passages)
-        return [replace(passage, score=score) for passage, score in found]
+        return Hits(replace(passage, score=score) for passage, score in found)
 
-    async def a_search(self, query: str, k: int = 5) -> list[Passage]:
+    async def a_search(self, query: str, k: int = 5) -> Hits[Passage]:
         return await in_thread(lambda: self.search(query, k))
 
     def original(self, source: str) -> Media:

@@ -3,13 +3,9 @@
 from dataclasses import dataclass, replace
 
 from pixagent.models.embedders import Embedder, Reranker
-from pixagent.search.finder import Finder, Style
+from pixagent.search.finder import Finder, Hits, Style
 from pixagent.store.database import Database
 from pixagent.store.memory import Filter, Hit, Memory
-
-
-class Hits(list[Hit]):
-    """What a search found, best first."""
 
 
 def _worth(text: str) -> float:
@@ -37,7 +33,7 @@ class MemorySearch:
     def finder(self) -> Finder:
         return Finder(self.database, Memory(self.agent), _TALK, self.embedder, self.reranker)
 
-    def find(self, query: str, k: int, only: Filter) -> Hits:
+    def find(self, query: str, k: int, only: Filter) -> Hits[Hit]:
         memory = Memory(self.agent)
         found = self.finder.find(
             query, k, lambda tx: memory.scope(tx, only), lambda tx, keys: memory.hits(tx, keys, only)

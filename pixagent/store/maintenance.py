@@ -4,14 +4,14 @@ import os
 import shutil
 import sqlite3
 import subprocess
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NoReturn
 
 from sqlalchemy import URL, bindparam, delete, select
 
-from pixagent.errors import InvalidInput, StoreError
+from pixagent.errors import InvalidInput, NotFound, StoreError
 from pixagent.redaction import scrub
 from pixagent.store import agents, erasure, migrate, schema, sqlite, views
 from pixagent.store.database import Database
@@ -55,15 +55,15 @@ def drop(database: Database, name: str) -> None:
 
 def upgrade(db: Location) -> tuple[Database, str | None, str]:
     """Make a database or bring it up to date. Gives it, with its format before and after."""
-    database = locate(db, create=True)
-    before = database.read(migrate.revision_of)
-    migrate.ensure_current(database, upgrade=True)
-    return database, before, schema.REVISION
+    before = None
+    with suppress(NotFound):
+        before = locate(db).read(migrate.revision_of)
+    return connect(db), before, schema.REVISION
 
 
 def backup(db: Location, path: Path) -> None:
     """Copy a whole database as it is at one moment. The file appears complete or not at all."""
-    database = locate(db, create=False)
+    database = locate(db)
     if path.exists():
         raise InvalidInput(f"{path} exists. Give the backup a new name.")
     if not path.parent.is_dir():
