@@ -148,7 +148,7 @@ def _turns() -> None:
         sa.UniqueConstraint("agent", "key", name="pixagent_base_turns_one_agent_key"),
         sqlite_autoincrement=True,
     )
-    op.create_index("pixagent_base_turns_by_branch_seq", "pixagent_base_turns", ["branch", "seq"])
+    _partial("pixagent_base_turns_by_branch_seq", "pixagent_base_turns", "branch seq", "branch IS NOT NULL")
     op.create_index("pixagent_base_turns_by_conversation", "pixagent_base_turns", ["conversation"])
     _partial("pixagent_base_turns_by_parent", "pixagent_base_turns", "parent", "parent IS NOT NULL")
     op.create_table(
@@ -298,6 +298,6 @@ def _knowledge() -> None:
     op.create_index("pixagent_base_chunks_by_document", "pixagent_base_chunks", ["document"])
 
 
-def _partial(name: str, table: str, column: str, condition: str) -> None:
+def _partial(name: str, table: str, columns: str, condition: str) -> None:
     where = sa.text(condition)
-    op.create_index(name, table, [column], sqlite_where=where, postgresql_where=where)
+    op.create_index(name, table, columns.split(), sqlite_where=where, postgresql_where=where)

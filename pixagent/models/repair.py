@@ -6,7 +6,7 @@ unchanged prefix, which prompt caches and reasoning signatures both need.
 
 import hashlib
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Protocol
 
@@ -77,13 +77,12 @@ def _marker(media: Media) -> Text:
     return Text(f"[An attachment that this model cannot read: {media.label}]")
 
 
-def _with_results_apart(message: Message, target: Target) -> Iterator[Message]:
-    results = tuple(message.results)
-    rest = message.parts[len(results) :]
-    if results and not all(map(target.takes_beside_results, rest)):
-        yield from (Message("user", results), Message("assistant", (Text("Noted."),)), Message("user", rest))
-    else:
-        yield message
+def _with_results_apart(message: Message, target: Target) -> list[Message]:
+    if isinstance(message.parts[0], ToolResult) and not isinstance(message.parts[-1], ToolResult):
+        results = tuple(message.results)
+        if not all(map(target.takes_beside_results, rest := message.parts[len(results) :])):
+            return [Message("user", results), Message("assistant", (Text("Noted."),)), Message("user", rest)]
+    return [message]
 
 
 def _joined(first: Message, second: Message) -> Message:
@@ -136,7 +135,8 @@ class _Fitter:
         self.ids[call.id] = call_id
         self.used_ids.add(call_id)
         arguments = call.arguments if isinstance(call.arguments, dict) else {}
-        return ToolCall(wire_name(call.name), arguments, call_id, call.opaque if own else None)
+        fields = (wire_name(call.name), arguments, call_id, call.opaque if own else None)
+        return call if fields == (call.name, call.arguments, call.id, call.opaque) else ToolCall(*fields)
 
     def result(self, result: ToolResult, displaced: list[Part]) -> ToolResult | Text:
         """Media that a result cannot carry is displaced to follow all the results."""
@@ -150,7 +150,7 @@ class _Fitter:
         if not self.keeps_tools:
             return Text(f"[The tool {result.name} {'failed' if result.is_error else 'returned'}: {text}]")
         call_id, name = self.ids[result.call_id], wire_name(result.name)
-        return replace(result, call_id=call_id, name=name, text=text, media=tuple(carried))
+        return ToolResult(call_id, name, text, result.is_error, tuple(carried))
 
 
 def _short_hash(text: str) -> str:

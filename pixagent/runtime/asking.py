@@ -60,6 +60,10 @@ def _with_fallbacks(turn: Turn, question: Question, models: list[Model]) -> Flow
 
 
 def _with_retries(turn: Turn, question: Question, model: Model) -> Flow[ModelCall]:
+    try:  # outside tenacity, whose set-up would cost every request a twentieth more
+        return (yield from _adapting(turn, question, model))
+    except ProviderError as error:
+        first_error = error
     pauses: list[float] = []
     attempts = stop_after_attempt(turn.actor.settings.max_retries + 1)
     worth_it = retry_if_exception(lambda error: may_pass(error) and not _reached_caller(turn))
@@ -68,6 +72,8 @@ def _with_retries(turn: Turn, question: Question, model: Model) -> Flow[ModelCal
             yield from turn.save()
             yield from Sleep(pauses.pop())
         with attempt:
+            if attempt.retry_state.attempt_number == 1:
+                raise first_error
             return (yield from _adapting(turn, question, model))
     raise AssertionError("The last attempt raises.")
 

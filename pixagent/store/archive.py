@@ -21,6 +21,7 @@ from pydantic import (
     ValidationError,
     model_validator,
 )
+from pydantic_core import from_json
 
 from pixagent.errors import InvalidInput, NotFound
 from pixagent.messages import Json, ToolSpec
@@ -332,6 +333,7 @@ def _parse(text: str) -> Line:
     try:
         fields = json.loads(text)
         strict = dumps(fields).encode()
+        from_json(strict)  # as the store will, which reads no more than 200 levels of nesting
         _require(rb"\u0000" not in strict.replace(rb"\\", b""), "its text holds a NUL")
     except UnicodeEncodeError:
         raise ValueError("its text is not valid UTF-8") from None

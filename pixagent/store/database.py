@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, TypeAlias, TypeVar
 from weakref import WeakSet, finalize
 
-from sqlalchemy import Connection, Engine, Executable, QueuePool
+from sqlalchemy import Connection, Engine, Executable, PoolProxiedConnection, QueuePool
 from sqlalchemy.exc import SQLAlchemyError
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_random_exponential
 
@@ -32,16 +32,19 @@ _databases: WeakSet["Database"] = WeakSet()
 
 
 class Database:
-    """A connection is held for one operation, never between two."""
+    """A connection serves one operation at a time, and no transaction outlasts its operation."""
 
     def __init__(self, engine: Engine, dialect: Dialect, owned: bool) -> None:
         self.engine = engine
         self.dialect = dialect
         self._was_reached = False
+        # A file's writes take turns anyway, and the pool takes longer than a small one does.
+        self._keeps_writer = owned and is_file(engine.url)
+        self._writer: list[tuple[PoolProxiedConnection, Transaction]] = []
         self._reset()
         _databases.add(self)
         if owned:
-            finalize(self, engine.dispose)
+            finalize(self, _dispose, engine, self._writer)
 
     def read(self, operation: Operation[T]) -> T:
         """Run an operation outside any transaction of ours."""
@@ -138,13 +141,29 @@ class Database:
                     tx.script("ROLLBACK")
                 raise
             finally:
-                self.dialect.restore(tx, synced)
+                if not self._keeps_writer:
+                    self.dialect.restore(tx, synced)
             return result
 
         if self.dialect.single_writer and threading.get_ident() in self._lent_to:
             raise StoreError("SQLite has one writer at a time. Call agents before ToolContext.transaction().")
         with self._write_lock:
-            return self._read(transact)
+            return self._on_writer(transact) if self._keeps_writer else self._read(transact)
+
+    def _on_writer(self, operation: Operation[T]) -> T:
+        with self._gate:
+            if self._writer:
+                pooled, tx = self._writer.pop()
+            else:
+                pooled = self.engine.raw_connection()
+                tx = Transaction(self.dialect, pooled.dbapi_connection)
+        try:
+            result = operation(tx)
+        except BaseException:
+            pooled.close()
+            raise
+        self._writer.append((pooled, tx))
+        return result
 
     def _read_each(self, operations: Sequence[Operation[Any]]) -> list[Any]:
         return [self.read(operation) for operation in operations]
@@ -179,6 +198,16 @@ class Database:
         return reachable and self.dialect.is_transient(getattr(error, "orig", error))
 
 
+def _dispose(engine: Engine, writer: list[tuple[PoolProxiedConnection, Transaction]]) -> None:
+    _give_back(writer)
+    engine.dispose()
+
+
+def _give_back(writer: list[tuple[PoolProxiedConnection, Transaction]]) -> None:
+    while writer:
+        writer.pop()[0].close()
+
+
 _closed_gates = ExitStack()
 
 
@@ -191,6 +220,7 @@ def _before_fork() -> None:
             _closed_gates.enter_context(database._gate)
             deadline = time.monotonic() + 5
             while isinstance(pool, QueuePool) and pool.checkedout() and time.monotonic() < deadline:
+                _give_back(database._writer)
                 time.sleep(0.001)
             database.engine.dispose()
 

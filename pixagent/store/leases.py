@@ -136,7 +136,8 @@ def find(tx: Transaction, address: Address) -> Row | None:
 
 
 def lock(tx: Transaction, conversation: int | None) -> None:
-    tx.all(_LOCK, id=conversation)
+    if not tx.dialect.single_writer:
+        tx.all(_LOCK, id=conversation)
 
 
 def create(tx: Transaction, address: Address) -> Row:

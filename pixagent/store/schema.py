@@ -53,9 +53,9 @@ def _owner(name: str, table: Table, **options: Any) -> Column[int]:
     return Column(name, Id, ForeignKey(table.c.id), nullable=False, **options)
 
 
-def _where_set(table: Table, name: str) -> Index:
-    condition = text(f"{name} IS NOT NULL")
-    return Index(None, table.c[name], sqlite_where=condition, postgresql_where=condition)
+def _where_set(table: Table, *names: str) -> Index:
+    condition = text(f"{names[0]} IS NOT NULL")
+    return Index(None, *table.c[names], sqlite_where=condition, postgresql_where=condition)
 
 
 agents = _entity(
@@ -141,7 +141,7 @@ turns = _entity(
     UniqueConstraint("agent", "key"),
 )
 _where_set(turns, "parent")
-Index(None, turns.c.branch, turns.c.seq)
+_where_set(turns, "branch", "seq")
 
 spans = Table(
     "pixagent_base_spans",

@@ -6,7 +6,7 @@ one than SQLite takes to run it.
 
 from collections import namedtuple
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import WeakKeyDictionary
 
@@ -43,15 +43,18 @@ class Transaction:
         return self.cursor.fetchall()  # type: ignore[no-any-return]
 
     def first(self, statement: ClauseElement, /, **params: Any) -> Row | None:
-        rows = self.all(statement, **params)
-        return rows[0] if rows else None
+        read, rows = self._execute(statement, params).read, self.cursor.fetchall()
+        return read(rows[0]) if rows else None
 
     def scalars(self, statement: ClauseElement, /, **params: Any) -> list[Any]:
         return [row[0] for row in self.all(statement, **params)]
 
     def insert(self, table: Table, /, **values: Any) -> int:
         """Add a row and give its id."""
-        return self.all(_insert(table), **values)[0][0]  # type: ignore[no-any-return]
+        if self.dialect.compiler.postfetch_lastrowid:
+            self._execute(_insert(table, False), values)
+            return self.cursor.lastrowid  # type: ignore[no-any-return]
+        return self.plain(_insert(table, True), **values)[0][0]  # type: ignore[no-any-return]
 
     def add(self, table: Table, /, **values: Any) -> None:
         """Add a row unless its key is there."""
@@ -73,7 +76,8 @@ class Transaction:
             _compiled.setdefault(statement, {})[key] = compiled
         values = compiled.constants | params
         for name, encode in compiled.encoders:
-            values[name] = encode(values[name])
+            if values[name] is not None:
+                values[name] = encode(values[name], compiled.compiler)
         self.cursor.execute(compiled.sql, values)
         return compiled
 
@@ -82,10 +86,11 @@ class _Compiled:
     def __init__(self, statement: Any, compiler: Compiler, names: list[str]) -> None:
         compiled = statement.compile(dialect=compiler, column_keys=names)
         binds = {name: bind for bind, name in compiled.bind_names.items()}
+        self.compiler = compiler
         self.sql = str(compiled)
         self.constants = {name: bind.effective_value for name, bind in binds.items() if not bind.required}
         self.encoders = [
-            (name, partial(bind.type.process_bind_param, dialect=compiler))
+            (name, bind.type.process_bind_param)
             for name, bind in binds.items()
             if isinstance(bind.type, TypeDecorator)
         ]
@@ -111,8 +116,8 @@ def _reader(columns: Any, compiler: Compiler) -> Callable[[Any], Row]:
 
 
 @cache
-def _insert(table: Table) -> ClauseElement:
-    return table.insert().returning(table.c.id)
+def _insert(table: Table, returning: bool) -> ClauseElement:
+    return table.insert().returning(table.c.id) if returning else table.insert().inline()
 
 
 @cache
