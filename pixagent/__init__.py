@@ -26,6 +26,8 @@ from pixagent.messages import Media, ToolCall, ToolResult, Usage
 from pixagent.models import MockModel, Model, Price
 from pixagent.models.embedders import Embedder, FunctionEmbedder
 from pixagent.runtime.hooks import AgentHooks, StepContext
+from pixagent.search.knowledge import Knowledge
+from pixagent.search.sql_tool import sql_tool
 from pixagent.store.read import get_table, sql
 from pixagent.tools.context import ToolContext
 from pixagent.tools.mcp import MCPClient
@@ -43,6 +45,7 @@ __all__ = [
     "FunctionEmbedder",
     "InvalidInput",
     "InvalidOutput",
+    "Knowledge",
     "LeaseLost",
     "MCPClient",
     "MaxHandoffsExceeded",
@@ -70,6 +73,7 @@ __all__ = [
     "WrongUser",
     "get_table",
     "sql",
+    "sql_tool",
     "tool",
 ]
 

@@ -154,7 +154,7 @@ def test_a_bad_file_is_named_and_the_others_go_in(db, docs, caplog):
 
 @pytest.mark.skipif(os.uname().sysname != "Linux", reason="other systems refuse such names")
 def test_odd_entries_in_a_folder(db):
-    write({"docs/a\udce9.txt": "One", "docs/a\udce8.txt": "Two", "other/b.txt": "Three"})
+    write({"docs/a\udce9.txt": "One", os.fsdecode(b"docs/a\xe8.txt"): "Two", "other/b.txt": "Three"})
     Path("docs/loop").symlink_to(".")
     Path("docs/gone.txt").symlink_to("nowhere")
     os.mkfifo("docs/pipe.txt")

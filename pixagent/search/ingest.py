@@ -141,6 +141,7 @@ def _within_limits(sections: Iterable[Section]) -> Iterator[Section]:
         size += len(section.text) + len(section.heading or "")
         if size > MAX_TEXT_LENGTH or count > MAX_SECTIONS:
             raise Unreadable(
-                f"It has over {MAX_TEXT_LENGTH:,} characters, or over {MAX_SECTIONS:,} rows or sections. Split it."
+                f"It has over {MAX_TEXT_LENGTH:,} characters, or over {MAX_SECTIONS:,} rows or sections. "
+                "Split it."
             )
         yield section

@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Literal, TypeAlias
 
-from pixagent.extras import needs
-
 Stage: TypeAlias = Literal["reading", "embedding"]
 Progress: TypeAlias = Callable[[Stage, int, int], object] | bool | None
 
@@ -19,8 +17,7 @@ def showing(progress: Progress, stage: Stage) -> Iterator[Callable[[int, int], o
     if callable(progress):
         yield partial(progress, stage)
         return
-    with needs("knowledge"):
-        from tqdm import tqdm  # type: ignore[import-untyped]
+    from tqdm import tqdm
 
     hidden = None if progress is None and "ipykernel" not in sys.modules else progress is False
     unit = " files" if stage == "reading" else " chunks"

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from pixagent.errors import InvalidInput
 from pixagent.media import MAX_BYTES
@@ -84,15 +84,15 @@ def is_under(name: str, folder: str) -> bool:
     return name.startswith(f"{folder.rstrip('/')}/")
 
 
-def _flat(item: object) -> list[Item]:
+def _flat(item: Any) -> list[Item]:
     is_many = isinstance(item, Iterable) and not isinstance(item, str | bytes) and not hasattr(item, "read")
-    items = list(item) if is_many else [item]  # type: ignore[call-overload]
+    items: list[Any] = list(item) if is_many else [item]
     for one in items:
         if not isinstance(one, str | os.PathLike):
             raise InvalidInput(f"Cannot add a {type(one).__name__}. Pass a path or a text.")
         if not str(one).strip():
             raise InvalidInput("Cannot add a blank path or text. The current folder is '.'.")
-    return items  # type: ignore[no-any-return]
+    return items
 
 
 def _absolute(path: Item) -> Path:
