@@ -66,7 +66,7 @@ def test_a_cut_stream_fails_the_turn(openai_server, db, ending):
     assert_rolled_back(agent, "failed")
     agent.chat("next")
     assert openai_server.texts(openai_server.bodies[-1]) == [("user", "next")]
-    assert_server_got_every_logged_request(agent, openai_server)
+    assert_server_got_every_logged_request(agent, server=openai_server)
 
 
 def test_a_retried_request_does_not_repeat_the_tool_before_it(openai_server, db):
@@ -75,7 +75,7 @@ def test_a_retried_request_does_not_repeat_the_tool_before_it(openai_server, db)
     tools = [tool(lambda: invoices.append(1), name="send_invoice")]
     agent = Agent("support", model=openai_server.model(), tools=tools, db=db)
     assert (agent.tool_call("Bill them."), invoices) == ("Sent.", [1])
-    assert_server_got_every_logged_request(agent, openai_server)
+    assert_server_got_every_logged_request(agent, server=openai_server)
 
 
 def press_ctrl_c(*_):

@@ -2,6 +2,7 @@
 
 import json
 import stat
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
@@ -24,6 +25,7 @@ from pixagent import (
 )
 from pixagent.messages import Reasoning
 from pixagent.store import archive, schema
+from tests.support.explained import rebuilt
 from tests.support.helpers import LOOKUP, column, dump, order_status, said
 
 PHOTO = Media("image/png", b"\x89PNG\0\xff photo", name="box.png")
@@ -139,6 +141,34 @@ def test_a_copy_beside_its_original_gets_new_ids_and_no_second_approval(db):
     thread.delete()
     assert copy.messages()["content"] == contents
     assert sql("SELECT count(*) AS n FROM clerk_agent", db=db)["n"] == [1]
+
+
+def test_summaries_and_what_was_recalled_go_with_a_copy(build, db):
+    agent = build(lambda request: f"word{len(said(request))}", n_latest_messages=4, compact=True, recall=2)
+    for number in range(7):
+        agent.chat(f"apple {number}")
+    requests = list(rebuilt(agent))
+    assert all(aside in said(requests[-1])[at] for aside, at in [("summary", 0), ("older messages", -2)])
+    summaries = "SELECT last_seq, summary, timestamp FROM pixagent_summaries ORDER BY 1"
+    before = sql(summaries, db=db)
+    agent.conversation().export("c.jsonl")
+    agent.conversation("copy").import_("c.jsonl")
+    agent.conversation().delete()
+    assert (list(rebuilt(agent)), sql(summaries, db=db)) == (requests, before)
+
+
+def test_an_export_is_of_one_moment(build, monkeypatch):
+    def delete_meanwhile(line):
+        with ThreadPoolExecutor() as pool:
+            pool.submit(thread.delete).result()
+        return encoded(line)
+
+    thread, encoded = build(["One."]).conversation(), archive.encoded
+    thread.chat("one")
+    monkeypatch.setattr(archive, "encoded", delete_meanwhile)
+    thread.export("c.jsonl")
+    thread.import_("c.jsonl")
+    assert thread.messages()["content"] == ["one", "One."]
 
 
 def test_a_fork_is_exported_with_its_past_and_no_more(build):
@@ -287,8 +317,9 @@ def test_an_edited_file_is_refused_or_gives_a_thread_that_works(exported, tmp_pa
         ),
         (schema.model_calls, archive.ModelCall, "turn position history_tip"),
         (schema.tool_calls, archive.ToolCall, "turn model_call call_id name attempt"),
+        (schema.cuts, archive.Cut, "id turn branch seq since"),
     ],
-    ids=["turns", "model_calls", "tool_calls"],
+    ids=["turns", "model_calls", "tool_calls", "cuts"],
 )
 def test_the_format_has_a_field_for_every_column(table, line, worked_out):
     assert {column.name for column in table.c} - line.model_fields.keys() == set(worked_out.split())

@@ -70,7 +70,7 @@ class _Execution:
         """The result is logged from the tool's own thread, even if the turn was cancelled meanwhile."""
         with ToolTransaction(self.turn.database, self.turn.record.id) as transaction:
             try:
-                with inside(self.turn.lease):
+                with inside(self.turn.leases):
                     value = self._bound(transaction.block)()
                     self.succeed(wait_for(a_drained(value)) if inspect.isawaitable(value) else drained(value))
             except Exception as error:
@@ -82,7 +82,7 @@ class _Execution:
 
     def awaiting(self) -> Flow[Any]:
         call = a_drained(self._bound(_refuse_transaction)())
-        return (yield from Await(awaited_inside(self.turn.lease, call), self.tool.timeout))
+        return (yield from Await(awaited_inside(self.turn.leases, call), self.tool.timeout))
 
     def suspending(self, flow: Flow[Any], passing: tuple[type[Exception], ...]) -> Flow[None]:
         try:

@@ -68,6 +68,7 @@ def _run_and_commit(turn: Turn) -> Flow[RunResult]:
     except ApprovalRequired:
         raise (yield from _pause(turn)) from None
     record.answer = answer.text
+    turn.started.has_told = turn.notice is None
     names = (job.definition.name, job.conversation_id, job.turn_id)
     result = run_result(*names, record, answer.stop_reason, turn.spent, turn.output)
     # The last reply is written again, to give up its copy of the answer.

@@ -1,7 +1,7 @@
 """Waits for a conversation, first come first served."""
 
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import TypeVar
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 _LONGEST_PAUSE = 0.25
 # The leases of the turns that are waiting for the tool or hook now running.
-_inside: ContextVar[tuple[int, ...]] = ContextVar("pixagent_inside", default=())
+_inside: ContextVar[tuple[list[Lease], ...]] = ContextVar("pixagent_inside", default=())
 
 
 def at_head_of_queue(
@@ -31,7 +31,7 @@ def at_head_of_queue(
     timeout = definition.settings.wait_timeout
     deadline = time.monotonic() + timeout
     while isinstance(outcome := (yield from registered(definition, operation, synced)), Waiting):
-        if outcome.holder in _inside.get():
+        if any(held.token == outcome.holder for waiting in _inside.get() for held in waiting):
             raise ConversationBusy(
                 "A tool or hook called back into the conversation that is waiting for it. "
                 "Use another conversation_id."
@@ -85,14 +85,17 @@ def registered(definition: Definition, operation: Callable[[Transaction], T], sy
 
 
 @contextmanager
-def inside(lease: Lease) -> Iterator[None]:
-    token = _inside.set((*_inside.get(), lease.token))
+def inside(held: Iterable[Lease]) -> Iterator[None]:
+    """A task that is started in the block and outlives it keeps nobody waiting, and so may queue."""
+    waiting = list(held)
+    token = _inside.set((*_inside.get(), waiting))
     try:
         yield
     finally:
+        waiting.clear()
         _inside.reset(token)
 
 
-async def awaited_inside(lease: Lease, awaitable: Awaitable[T]) -> T:
-    with inside(lease):
+async def awaited_inside(held: Iterable[Lease], awaitable: Awaitable[T]) -> T:
+    with inside(held):
         return await awaitable

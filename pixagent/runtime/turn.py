@@ -43,7 +43,9 @@ class Turn:
         self.handoffs = 0
         self.invalid_outputs = 0
         self.reviews = 0
-        self.notice = notice_of(started.rolled_back)
+        self.notice = notice_of(started.rolled_back)  # until the model has had it
+        if self.notice and any(call.notice == self.notice for call in self.recorded.values()):
+            self.notice = None
         self.notes: list[str] = []  # for the next request
         self.refused: set[str] = set()  # features that a provider has rejected in this turn
         self.unsaved: dict[ModelCall | ToolRun, None] = {}
@@ -76,6 +78,10 @@ class Turn:
     def lineage(self) -> list["Turn"]:
         """This turn, and those that wait for it as their sub-agent."""
         return [self, *(self.job.parent.lineage if self.job.parent else ())]
+
+    @property
+    def leases(self) -> list[Lease]:
+        return [turn.lease for turn in self.lineage]
 
     def had_reached(self, step: int) -> bool:
         """Whether an earlier attempt got the model's reply for this step."""
@@ -127,10 +133,10 @@ class Turn:
             context = StepContext(
                 self.actor.agent, self.step, job.message, job.conversation_id, job.user_id, job.turn_id
             )
-            with inside(self.lease):
+            with inside(self.leases):
                 outcome = callback(context, *arguments)
             if inspect.isawaitable(outcome):
-                yield from Await(awaited_inside(self.lease, outcome))
+                yield from Await(awaited_inside(self.leases, outcome))
 
     def spend(self, usage: Usage | None) -> None:
         with _SPENDING:

@@ -90,6 +90,20 @@ class ToolCall(_Part):
     output: Any = None
 
 
+class Recalled(_Part):
+    turn_id: Id
+    role: Literal["user", "assistant"]
+
+
+class Cut(_Part):
+    """A bounded window starts after this turn, while the thread has `message_count` messages or more."""
+
+    bounds: str
+    message_count: Count
+    created_at: AwareDatetime
+    summary: str | None = None
+
+
 class ModelCall(_Part):
     step: Count
     purpose: str
@@ -108,6 +122,7 @@ class ModelCall(_Part):
     history_turn_id: Id | None = None
     history_since: Count | None = None
     options: Json | None = None
+    recalled: list[Recalled] | None = None
     error: str | None = None
     notice: str | None = None
     note: str | None = None
@@ -151,6 +166,7 @@ class TurnLine(_Part):
     options: Json | None = None
     contents: list[str] = []
     model_calls: list[ModelCall] = []
+    cuts: list[Cut] | None = None
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
@@ -170,7 +186,8 @@ class TurnLine(_Part):
         found = {self.prompt, *self.contents, *(item.digest for item in (*(self.attachments or ()), *media))}
         found.add((self.options or {}).get("memory"))
         for call in self.model_calls:
-            found.update(map((call.options or {}).get, ("prompt", "memory", "tools", "output")))
+            found.update(map((call.options or {}).get, ("prompt", "memory", "summary", "tools", "output")))
+        found.update(cut.summary for cut in self.cuts or ())
         return set(filter(None, found))
 
 

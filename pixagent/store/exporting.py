@@ -1,4 +1,4 @@
-"""Writes a conversation to a file, a page of turns at a time."""
+"""Writes a conversation to a file, as it is at one moment, a page of turns at a time."""
 
 import json
 import os
@@ -18,7 +18,17 @@ from pixagent.store.columns import among
 from pixagent.store.conversations import require
 from pixagent.store.database import Database
 from pixagent.store.leases import Address
-from pixagent.store.schema import agents, configs, conversations, holds, model_calls, spans, tool_calls, turns
+from pixagent.store.schema import (
+    agents,
+    configs,
+    conversations,
+    cuts,
+    holds,
+    model_calls,
+    spans,
+    tool_calls,
+    turns,
+)
 from pixagent.store.transaction import Row, Transaction
 
 _PAGE = 100
@@ -39,6 +49,7 @@ _TURNS = select(turns).where(among(turns.c.id, "turns")).order_by(turns.c.id)
 _MODEL_CALLS = select(model_calls).where(among(model_calls.c.turn, "turns")).order_by(model_calls.c.position)
 _TOOL_CALLS = select(tool_calls).where(among(tool_calls.c.turn, "turns")).order_by(tool_calls.c.part)
 _HOLDS = select(holds).where(among(holds.c.turn, "turns"))
+_CUTS = select(cuts).where(among(cuts.c.turn, "turns")).order_by(cuts.c.id)
 _CHILD_THREADS = select(turns.c.conversation).where(among(turns.c.parent, "turns")).order_by(turns.c.id)
 _CONFIG = select(configs).where(configs.c.id == bindparam("config"))
 
@@ -50,7 +61,7 @@ def export(database: Database, address: Address, path: Path) -> None:
         raise InvalidInput(f"Cannot export to {path}, which is not a file. Pass a name such as thread.jsonl.")
     conversation = database.read(lambda tx: require(tx, address)).id
     try:
-        database.read(lambda tx: _write(path, _Export(tx).lines(conversation)))
+        database.snapshot(lambda tx: _write(path, _Export(tx).lines(conversation)))
     except OSError as error:
         raise InvalidInput(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
 
@@ -98,7 +109,7 @@ class _Export:
         return ConversationLine(**fields, system_prompt=prompt, last_turn_id=self.keys.get(row.tip))
 
     def _page(self, ids: Sequence[int]) -> Iterator[Line]:
-        runs, calls, held = defaultdict(list), defaultdict(list), defaultdict(list)
+        runs, calls, held, cut = defaultdict(list), defaultdict(list), defaultdict(list), defaultdict(list)
         for row in self.tx.all(_TOOL_CALLS, turns=ids):
             fields = _shared(archive.ToolCall, row) | {"ran": row.attempt is not None}
             runs[row.turn, row.model_call].append(fields)
@@ -110,6 +121,8 @@ class _Export:
             calls[row.turn].append(_shared(archive.ModelCall, row) | links)
         for row in self.tx.all(_HOLDS, turns=ids):
             held[row.turn].append(row.digest)
+        for row in self.tx.all(_CUTS, turns=ids):
+            cut[row.turn].append(_shared(archive.Cut, row))
         for row in self.tx.all(_TURNS, turns=ids):
             if row.config not in self.configs:
                 yield self._config(row.config)
@@ -120,6 +133,7 @@ class _Export:
                 "config": self.configs[row.config],
                 "contents": held[row.id],
                 "model_calls": calls[row.id],
+                "cuts": cut.get(row.id),
             }
             turn = TurnLine.model_validate(_shared(TurnLine, row) | links)
             turn.contents = sorted(turn.digests())

@@ -57,17 +57,17 @@ class _Import:
         labels, made = thread.labels, leases.create(self.tx, address)
         conversations.label(self.tx, address, {"prompt": labels.system_prompt})
         taken = set(self.tx.scalars(_TAKEN, agent=address.agent, keys=thread.turns))
-        keys = [digest_of(f"{made.id} {key}") if key in taken else key for key in thread.turns]
-        for key, turn in zip(keys, thread.turns.values(), strict=True):
-            self._add_turn(turn, key, made)
+        keys = {key: digest_of(f"{made.id} {key}") if key in taken else key for key in thread.turns}
         for turn in thread.turns.values():
-            self._add_calls(turn, thread)
+            self._add_turn(turn, keys[turn.turn_id], made)
+        for turn in thread.turns.values():
+            self._add_calls(turn, keys)
         self._remember(thread, made)
         conversations.move_tip(self.tx, made.id, self.ids.get(labels.last_turn_id))
         untold = any(turn.untold for turn in thread.turns.values())
         columns = _columns(labels, schema.conversations, "agent", "user_id")
         self.tx.run(UPDATE_CONVERSATION, conversation=made.id, **columns, untold=untold)
-        return made.id, keys
+        return made.id, list(keys.values())
 
     def _add_turn(self, turn: TurnLine, key: str, conversation: Row) -> None:
         columns = _columns(turn, schema.turns) | {
@@ -87,11 +87,13 @@ class _Import:
                 self.saved.add(digest)
             self.tx.add(schema.holds, turn=self.ids[turn.turn_id], digest=digest)
 
-    def _add_calls(self, turn: TurnLine, thread: Thread) -> None:
+    def _add_calls(self, turn: TurnLine, keys: dict[str, str]) -> None:
         of = self.ids[turn.turn_id]
         for position, call in enumerate(turn.model_calls):
-            tip = self.ids[call.history_turn_id] if call.history_turn_id in thread.turns else None
+            tip = self.ids[call.history_turn_id] if call.history_turn_id in keys else None
             columns = _columns(call, schema.model_calls)
+            for recalled in columns["recalled"] or ():
+                recalled["turn_id"] = keys.get(recalled["turn_id"], recalled["turn_id"])
             self.tx.put(schema.model_calls, turn=of, position=position, history_tip=tip, **columns)
             asked = {index: part for index, part in enumerate(call.parts or ()) if isinstance(part, Call)}
             for run in call.tool_calls:
@@ -118,6 +120,11 @@ class _Import:
             start = conversation._replace(tip=self.ids.get(before), message_count=counts[before])
             records = [TurnRecord(self.ids[t.turn_id], t.user_message, answer=t.answer) for t in branch]
             turns.remember(self.tx, start, records, None, None)
+            for turn, record in zip(branch, records, strict=True):
+                since = counts[turn.turn_id] + 1
+                place = {"turn": record.id, "branch": records[0].id, "seq": record.seq, "since": since}
+                for cut in turn.cuts or ():
+                    self.tx.insert(schema.cuts, **place, **_columns(cut, schema.cuts))
         for turn in thread.remembered:
             self.tx.run(
                 UPDATE_TURN,

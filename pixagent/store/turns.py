@@ -29,6 +29,8 @@ _UNTOLD = (
     .where(turns.c.conversation == bindparam("conversation"), turns.c.untold)
     .order_by(turns.c.id)
 )
+# A sub-agent's turn is erased with its caller's, so it must not begin once that is gone.
+_PIN = select(turns.c.id).where(turns.c.id == bindparam("turn")).with_for_update(read=True, key_share=True)
 _TOLD = update(turns).where(among(turns.c.id, "turns")).values(untold=False)
 _COMPLETE = UPDATE_TURN.values(
     status="completed",
@@ -81,6 +83,7 @@ class Started:
     window: list[TurnRecord]
     thread_prompt: Content | None
     rolled_back: list[TurnRecord] = field(default_factory=list)
+    has_told: bool = False  # the model of those; a resumed turn may end without another request
     spent: Usage | None = None  # by earlier attempts, sub-agents included
 
 
@@ -118,6 +121,8 @@ def begin(tx: Transaction, lease: Lease, address: Address, draft: Draft) -> Star
     else:
         started_at = now()
         columns["parent"] = draft.parent
+        if draft.parent is not None and not tx.all(_PIN, turn=draft.parent):
+            raise leases.lost()
         record = add(tx, address, conversation, draft.turn_id, draft.user_message, started_at, columns)
         record.media = draft.media
     contents.save(tx, draft.bodies | thread_bodies, record.id)
@@ -204,7 +209,7 @@ def commit(
         raise leases.lost()
     save(tx, record.id, entries, bodies, record.answer)
     remember(tx, conversation, [record], stop_reason, elapsed_ms)
-    if conversation.untold:
+    if conversation.untold and started.has_told:
         tx.run(_TOLD, turns=[other.id for other in started.rolled_back])
         tx.run(UPDATE_CONVERSATION, conversation=conversation.id, untold=False)
 

@@ -4,7 +4,10 @@ from tests.support.helpers import column
 
 
 def rebuilt(agent):
-    return [request for key in column(agent.agent, "turn_id") for request in agent.turn(key).requests()]
+    for turn in map(agent.turn, column(agent.agent, "turn_id")):
+        requests = turn.requests()
+        assert all(turn.request(step + 1) in requests for step in range(len(turn.steps)))
+        yield from requests
 
 
 def explaining(build):
@@ -21,17 +24,16 @@ def explaining(build):
         assert [request for request in rebuilt(agent) if request not in received] == []
 
 
-def on_the_wire(agent, request):
-    """A request's body, in a form that is the same whether or not it was streamed."""
-    return unstreamed(agent.model.body(request))
-
-
-def unstreamed(body):
-    return {name: value for name, value in body.items() if not name.startswith("stream")}
-
-
-def assert_server_got_every_logged_request(agent, server):
-    received = {repr(unstreamed(body)) for body in server.bodies}
-    logged = [repr(on_the_wire(agent, request)) for request in rebuilt(agent)]
+def assert_server_got_every_logged_request(*agents, server, and_no_other=True):
+    """Sends each rebuilt request to the server, and compares the bodies. A killed process logs too few."""
+    count = len(server.bodies)
+    server.script.clear()
+    server.otherwise = "OK"
+    for agent in agents:
+        for request in rebuilt(agent):
+            agent.model.complete(request)
+    bodies = [repr([item for item in body.items() if "stream" not in item[0]]) for body in server.bodies]
+    received, logged = set(bodies[:count]), set(bodies[count:])
     assert logged
-    assert [body for body in logged if body not in received] == []
+    assert not logged - received
+    assert not (and_no_other and received - logged)

@@ -74,8 +74,9 @@ def pieces(text, size=4):
 
 class StandIn:
     """A line of `script` is a str, a Say, a Fail, a Raw, or a function of the body that gives one.
-    Once the script is empty, every request is answered with "OK"."""
+    Once the script is empty, every request is answered with the line `otherwise`."""
 
+    otherwise = "OK"
     stream_type = "text/event-stream"
 
     def __init__(self):
@@ -138,7 +139,7 @@ class StandIn:
         except Fail as fail:
             self.rejections.append(fail.message)
             return fail
-        line = self.script.popleft() if self.script else "OK"
+        line = self.script.popleft() if self.script else self.otherwise
         line = line(body) if callable(line) else line
         return Say(line) if isinstance(line, str) else line
 
