@@ -21,7 +21,8 @@ def order_status(order_id: str) -> str:
 
 model = MockModel([ToolCall("order_status", {"order_id": "A-1"}), "It shipped."])
 Agent("support", model=model, tools=[order_status]).tool_call("Where is A-1?")
-print(json.dumps([str(pathlib.Path(pixagent.__file__).parent), sql("SELECT * FROM support_memory")["content"]]))
+home = pathlib.Path(pixagent.__file__).parent
+print(json.dumps([str(home), sql("SELECT * FROM support_memory")["content"]]))
 """
 
 

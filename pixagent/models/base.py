@@ -43,6 +43,9 @@ class Model(ABC):
     def a_stream(self, request: Request) -> AsyncGenerator[Delta | Reply, None]:
         return iterate_in_thread(self.stream(request))
 
+    def prepare(self) -> None:  # noqa: B027
+        """Raise if no request could be sent, as when a key is missing. Called before a new turn is logged."""
+
     def objection_to(self, media: Media) -> str | None:
         """Why the model cannot take this attachment, or None if it can."""
         return None

@@ -191,6 +191,9 @@ class WireModel(Model):
             if (payload := decoder.payload()) is not None:
                 yield exchange.reply(payload)
 
+    def prepare(self) -> None:
+        self.client()
+
     def client(self) -> Any:
         """This process's client. A forked child must not share its parent's sockets."""
         key, given = os.getpid(), self._given[0]

@@ -51,7 +51,7 @@ class Transaction:
 
     def insert(self, table: Table, /, **values: Any) -> int:
         """Add a row and give its id."""
-        if self.dialect.compiler.postfetch_lastrowid:
+        if self.dialect.name == "sqlite":  # where RETURNING costs a temporary table
             self._execute(_insert(table, False), values)
             return self.cursor.lastrowid  # type: ignore[no-any-return]
         return self.plain(_insert(table, True), **values)[0][0]  # type: ignore[no-any-return]
