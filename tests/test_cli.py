@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import pytest
 
-from pixagent import Agent, MockModel, sql
+from pixagent import Agent, ApprovalRequired, MockModel, sql
 from pixagent.cli import main
 from pixagent.store.cells import CONTROLS
-from tests.support.desk import HOSTILE, MARKUP, SCRIPT, busy_desk, desk, hostile_desk
+from tests.support.desk import HOSTILE, MARKUP, SCRIPT, busy_desk, desk, hostile_desk, refund
 from tests.support.helpers import dump, execute
 from tests.support.loopback import KEY, Fail, Say
 from tests.support.openai_servers import ChatServer
@@ -81,6 +81,10 @@ def server(monkeypatch):
         yield server
 
 
+def files():
+    return sorted(path.name for path in Path().iterdir())
+
+
 def pick(rows, *names):
     return [tuple(row[name] for name in names) for row in rows]
 
@@ -91,7 +95,7 @@ def test_demo_shows_a_rollback_and_leaves_nothing_behind(run):
     memory = out.partition("support_demo_memory")[2].partition("support_demo_agent")[0]
     assert "Order A-1 has shipped." in memory and "Grace" not in memory
     assert re.search(r"failed +Please call me Grace", out)
-    assert os.listdir() == []
+    assert files() == []
 
 
 def test_demo_takes_a_real_model_and_keeps_its_tables(run, server):
@@ -101,9 +105,10 @@ def test_demo_takes_a_real_model_and_keeps_its_tables(run, server):
     assert answers == ["Hi.", "Shipped.", None, "Ada."]
 
 
-def test_help_and_version(run):
+def test_help_and_version(run, monkeypatch):
+    monkeypatch.setattr("importlib.metadata.version", {"pixagent": "1.2.3"}.get)
     assert "approvals" in run().out and "..." not in run("--help").out.partition("Commands:")[2]
-    assert re.fullmatch(r"pixagent \d\S+\n", run("--version").out)
+    assert run("--version").out == "pixagent 1.2.3\n"
 
 
 def test_listings(run, agent):
@@ -129,7 +134,9 @@ def test_usage_adds_up_to_the_turn_log(run, agent):
     logged = sql("SELECT user_id, sum(cost_usd) AS cost_usd FROM support_agent GROUP BY 1 ORDER BY 1")
     assert pick(rows, "user_id", "cost_usd") == pick(logged, "user_id", "cost_usd")
     assert pick(rows, "model", "requests") == [("mock/model", 3), ("mock/model", 1)]
-    execute(os.environ["PIXAGENT_DB"], "UPDATE pixagent_base_model_calls SET started_at = '2020-02-03 23:30:00Z'")
+    execute(
+        os.environ["PIXAGENT_DB"], "UPDATE pixagent_base_model_calls SET started_at = '2020-02-03 23:30:00Z'"
+    )
     assert run("usage", "-f", "json").rows == []
     assert pick(run("usage", "--days", 0, "-f", "json").rows, "day", "requests") == [("2020-02-03", 4)]
 
@@ -156,11 +163,18 @@ def test_search(run, agent):
 
 def test_sql_in_each_format(run, agent):
     query = "SELECT seq, content, NULL AS gap FROM support_memory WHERE seq < 3 AND user_id = :who"
-    assert run("sql", query, "-p", "who=ada").out == "seq\tcontent\tgap\n1\tHello from Zürich\t\n2\tHello, Ada.\t\n"
+    assert (
+        run("sql", query, "-p", "who=ada").out
+        == "seq\tcontent\tgap\n1\tHello from Zürich\t\n2\tHello, Ada.\t\n"
+    )
     assert run("sql", "-", "-pwho=ada", "-fcsv", typed=f"\ufeff{query};\r\n").out == (
         'seq,content,gap\n1,Hello from Zürich,\n2,"Hello, Ada.",\n'
     )
-    assert run("sql", query, "-pwho=ada", "-fjson").rows[1] == {"seq": 2, "content": "Hello, Ada.", "gap": None}
+    assert run("sql", query, "-pwho=ada", "-fjson").rows[1] == {
+        "seq": 2,
+        "content": "Hello, Ada.",
+        "gap": None,
+    }
     assert run("sql", "SELECT avg(seq) AS n, -1 AS m FROM support_memory", "-fcsv").out == "n,m\n2.5,-1\n"
     assert re.search(r"seq +content.*\(2 rows\)", run("sql", query, "-pwho=ada", tty=True).out, re.DOTALL)
 
@@ -169,7 +183,7 @@ def test_reading_changes_nothing_even_after_a_crash(run, agent, db):
     execute(
         db,
         "INSERT INTO pixagent_base_leases (conversation, token, holder, ticket, expires) "
-        "SELECT id, 'token', 'gone', 0, 0 FROM pixagent_base_conversations",
+        "SELECT id, 1, 'gone', 0, 0 FROM pixagent_base_conversations",
     )
     before = dump(db)
     for command in READING:
@@ -182,9 +196,9 @@ def test_reading_changes_nothing_even_after_a_crash(run, agent, db):
 def test_reading_creates_nothing(run, empty_db):
     for command in [*READING, ["forget", "support", "ada"], ["drop", "support"], ["chat", "support", "Hi"]]:
         assert re.search("no database.*--db", run(*command).error)
-        assert re.search("no database|no agents", run("--db", empty_db, *command).error)
+        assert re.search("no database|no agents", run(*command, "--db", empty_db).error)
     assert run("db", "backup", "copy").error
-    assert os.listdir() == [] and dump(empty_db) == ""
+    assert files() == [] and dump(empty_db) == ""
 
 
 def test_mistakes_are_one_line(run):
@@ -210,7 +224,6 @@ def test_mistakes_are_one_line(run):
         (["import", "support", "absent.jsonl"], "absent.jsonl"),
         (["import", "support", "notes.txt"], "notes.txt"),
         (["chat", "support", "Hi"], "module:variable"),
-        (["chat", "support", "Hi", "--model", "openai/other"], "uses mock/model"),
         (["chat", "absent:agent"], "Cannot import"),
         (["chat", "os:sep"], "holds an Agent"),
         (["approve", "support", "refund"], "module:variable"),
@@ -231,7 +244,7 @@ def test_text_stays_text(run):
         ["search", "support", "loud"],
         ["usage", "--by", "user"],
         ["sql", "SELECT * FROM support_agent"],
-        ["sql", f"SELECT content AS \"{MARKUP}\x1b\" FROM support_memory"],
+        ["sql", f'SELECT content AS "{MARKUP}\x1b" FROM support_memory'],
     ]
     commands = [[*command, "-f", form] for command in listings for form in ("table", "json", "csv")]
     commands += [["show", "support", HOSTILE], ["show", "support", "--turn", HOSTILE]]
@@ -289,13 +302,13 @@ def test_forget_and_drop_take_no_more_than_they_name(run, agent, db):
 def test_upgrade_sets_up_once(run, empty_db):
     assert "was set up" in run("db", "upgrade", "--db", empty_db).out
     assert "is up to date" in run("db", "upgrade", "--db", empty_db).out
-    assert run("agents", "--db", empty_db, "-f", "json").rows == []
+    assert run("--db", empty_db, "agents", "-f", "json").rows == []
 
 
 def test_a_sqlite_backup_is_private_and_whole(run):
     agent = busy_desk(None)
     assert run("db", "backup", "copy.db").status == 0
-    assert sorted(os.listdir()) == [".pixagent", "copy.db"]
+    assert files() == [".pixagent", "copy.db"]
     assert os.name != "posix" or Path("copy.db").stat().st_mode & 0o077 == 0
     assert desk("copy.db").memory.collect() == agent.memory.collect()
 
@@ -322,12 +335,24 @@ def test_chat_makes_an_agent_and_continues_it(run, server):
     asked = [text for role, text in server.texts(server.bodies[-1]) if role == "user"]
     assert asked == ["Hi", "Second", "Third", "Two\nlines"]
     assert KEY not in run("chat", "helper", "Fifth").error
+    assert "uses openai-chat" in run("chat", "helper", "Hi", "--model", "openai/other").error
+
+
+def test_a_stored_agent_chats_and_denies_without_its_tools(run, server):
+    server.play(Say(calls=[("refund", {"amount": 30})]), "Hello.", "Sorry.")
+    with pytest.raises(ApprovalRequired):
+        Agent("support", model="openai-chat/gpt-6-luna", tools=[refund]).run("Refund me", turn_id="refund")
+    _, out, err = run("chat", "support", "Hi")
+    assert out == "Hello.\n" and "goes without refund" in err
+    assert "module:variable" in run("approve", "support", "refund").error
+    assert run("deny", "support", "refund").out == "Sorry.\n"
 
 
 def test_a_program_lends_its_tools(run, tmp_path):
     module = tmp_path.name
     Path(f"{module}.py").write_text(
-        "from tests.support.desk import *\nagent = desk(script=[LOOKUP, 'Shipped.', 'Paid.', REFUND, 'Sorry.'])"
+        "from tests.support.desk import *\n"
+        "agent = desk(script=[LOOKUP, 'Shipped.', 'Paid.', REFUND, 'Sorry.'])"
     )
     busy_desk("desk.db")
     status, out, err = run("chat", f"{module}.py:agent", "Where?", "--db", "desk.db")

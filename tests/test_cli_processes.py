@@ -10,7 +10,7 @@ import pytest
 
 from pixagent import sql
 from tests.support.desk import HOSTILE, MARKUP, desk, hostile_desk
-from tests.support.helpers import ROOT, said, start_python
+from tests.support.helpers import ROOT, start_python
 
 pexpect = pytest.importorskip("pexpect")
 pytestmark = pytest.mark.slow

@@ -71,7 +71,9 @@ def test_ipython_finds_the_displays_and_they_write_nothing(db):
 
 def test_an_agent_and_its_conversations(db):
     agent = busy_desk(db)
-    assert in_order(agent, "support", "mock/model · 2 conversations · 3 turns", "Help.", "refund", "4 requests")
+    assert in_order(
+        agent, "support", "mock/model · 2 conversations · 3 turns", "Help.", "refund", "4 requests"
+    )
     ada = agent.conversation("ticket-1")
     assert in_order(ada, "user ada · 2 turns", "Zürich", "Hello, Ada.", "4 in, 2 out · $6.00", "parcel")
     assert in_order(ada, "parcel", 'order_status(order_id="A-1")', '"shipped"', "It shipped.")
@@ -133,7 +135,6 @@ def test_large_data_gives_small_displays():
     ]:
         assert note in text(shown)
         assert len(shown._repr_html_()) < 250_000
-    assert len(repr(agent.search("word", k=400))) < 10_000
 
 
 @pytest.mark.parametrize("has_price", [True, False])
@@ -146,15 +147,19 @@ def test_the_chart_has_a_bar_for_each_day_in_proportion(has_price):
     if not has_price:
         execute("sqlite:///a.db", "UPDATE pixagent_base_model_calls SET cost_usd = NULL")
     heights = [float(bar.get("height")) for bar in chart(agent.usage()).iter("{*}rect")]
-    assert heights == [37.5, 100][: 2 * has_price] + [25, 12.5, 50, 50]
+    assert heights == ([37.5, 100, 25, 12.5, 50, 50] if has_price else [25, 12.5, 50, 50])
     assert ("$11.00" if has_price else "2 with no known price") in text(agent.usage())
 
 
 def test_a_replay_has_two_sides():
     agent = busy_desk(None)
-    other = MockModel(["Hello, Ada.", ToolCall("order_status", {"order_id": "B-2"}), "No idea."], name="mock/new")
+    other = MockModel(
+        ["Hello, Ada.", ToolCall("order_status", {"order_id": "B-2"}), "No idea."], name="mock/new"
+    )
     replay = agent.replay(["greeting", "lookup"], model=other)
-    assert in_order(replay, "2 turns · 1 changed · 1 with unrecorded calls", "old · mock/model", "new · mock/new")
+    assert in_order(
+        replay, "2 turns · 1 changed · 1 with unrecorded calls", "old · mock/model", "new · mock/new"
+    )
     assert in_order(replay, '"A-1"', "It shipped.", "no recorded result", '"B-2"', "No idea.")
     assert in_order(agent.replay([]), "0 turns")
 

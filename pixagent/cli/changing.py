@@ -6,8 +6,19 @@ from typing import Annotated, Final
 import typer
 
 from pixagent.agent import Agent
-from pixagent.cli.options import Db, Name, Target, User, Yes, open_agent
+from pixagent.cli.options import (
+    NAME_THE_PROGRAM,
+    Db,
+    Name,
+    Target,
+    User,
+    Yes,
+    missing_tools,
+    open_agent,
+    pausing,
+)
 from pixagent.display.figures import counted
+from pixagent.errors import InvalidInput
 from pixagent.store import maintenance, reports
 from pixagent.store.cells import printable
 from pixagent.store.location import connect
@@ -38,7 +49,11 @@ def import_(
 
 def approve(target: Target, turn: Turn, call: Calls = None, db: Db = None) -> None:
     """Approve a paused turn's calls, and finish the turn."""
-    print(printable(open_agent(target, db).approve(turn, call).text))
+    agent = open_agent(target, db)
+    if missing := missing_tools(agent):
+        raise InvalidInput(f"Only the program of {target} can run {missing}. {NAME_THE_PROGRAM}")
+    with pausing(target):
+        print(printable(agent.approve(turn, call).text))
 
 
 def deny(
@@ -49,7 +64,8 @@ def deny(
     db: Db = None,
 ) -> None:
     """Deny a paused turn's calls, and finish the turn."""
-    print(printable(open_agent(target, db).deny(turn, reason, call).text))
+    with pausing(target):
+        print(printable(open_agent(target, db).deny(turn, reason, call).text))
 
 
 def forget(

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from pixagent.agent import Agent
-from pixagent.cli.options import Db, Target, User, open_agent
+from pixagent.cli.options import NAME_THE_PROGRAM, Db, Target, User, missing_tools, open_agent, pausing
 from pixagent.conversation import Conversation
 from pixagent.display import figures
 from pixagent.errors import ApprovalRequired, InvalidInput, NotFound, PixagentError
@@ -36,13 +36,16 @@ def chat(
     """Talk to an agent. Ctrl-C cancels a turn; Ctrl-D leaves."""
     agent = _agent(target, model, db)
     thread = agent.conversation(conversation, user)
-    if message is None and sys.stdin.isatty():
-        _converse(agent, thread)
-    elif message is None:
-        for line in filter(str.strip, sys.stdin):
-            _answer(thread, line.rstrip("\n"))
-    else:
-        _answer(thread, sys.stdin.read() if message == "-" else message)
+    if missing := missing_tools(agent):
+        _aside(f"This chat goes without {missing}. {NAME_THE_PROGRAM}")
+    with pausing(target):
+        if message is None and sys.stdin.isatty():
+            _converse(agent, thread)
+        elif message is None:
+            for line in filter(str.strip, sys.stdin):
+                _answer(thread, line.rstrip("\r\n"))
+        else:
+            _answer(thread, sys.stdin.read() if message == "-" else message)
 
 
 def _agent(target: str, model: str | None, db: str | None) -> Agent:
@@ -62,7 +65,7 @@ def _converse(agent: Agent, thread: Conversation) -> None:
     _aside(f"{agent.name} · {agent.model.name} · {thread.id} · Ctrl-C cancels a turn, Ctrl-D leaves")
     for message in _typed():
         try:
-            _aside(_receipt(_attended(agent, thread, message)))
+            _aside(figures.spent(_attended(agent, thread, message).usage))
         except KeyboardInterrupt:
             _aside(" Cancelled.")
         except typer.Abort:
@@ -141,13 +144,6 @@ class _Screen:
             self._last_said = "".join(self._line)
             self._line.clear()
             print(flush=True)
-
-
-def _receipt(result: RunResult) -> str:
-    usage = result.usage
-    return figures.joined(
-        figures.tokens(usage.input_tokens, usage.output_tokens), figures.dollars(usage.cost_usd)
-    )
 
 
 def _aside(text: str) -> None:

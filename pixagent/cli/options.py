@@ -2,14 +2,19 @@
 
 import os
 import pkgutil
+import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from pixagent.agent import Agent
-from pixagent.errors import InvalidInput, PixagentError
+from pixagent.errors import ApprovalRequired, InvalidInput, PixagentError
+from pixagent.store.agents import check_name
+from pixagent.store.contents import tools_from
 
 Db = Annotated[
     str | None,
@@ -27,12 +32,39 @@ User = Annotated[str | None, typer.Option("--user", "-u", metavar="ID", help="Th
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 Form = Literal["table", "json", "csv"]
 Format = Annotated[Form, typer.Option("--format", "-f", help="A piped table is tab-separated.")]
+NAME_THE_PROGRAM = "Name the agent as module:variable, such as app:agent."
 
 
 def open_agent(target: str, db: str | None) -> Agent:
-    """Tools are code, which is not stored. `module:variable` imports the program that has them."""
-    if ":" not in target:
-        return Agent.load(target, db)
+    """An agent that can take turns. Code is not stored, so `module:variable` imports a program's own."""
+    if ":" in target:
+        return _imported(target, db)
+    agent = Agent.load(check_name(target), db)
+    if agent.model.settings() is None:
+        raise InvalidInput(f"The model {agent.model.name} exists only in its program. {NAME_THE_PROGRAM}")
+    return agent
+
+
+def missing_tools(agent: Agent) -> str:
+    """The names of the tools that an agent was loaded without."""
+    absent = agent._definition.absent_tools
+    return ", ".join(tool.name for tool in tools_from(absent.text)) if absent else ""
+
+
+@contextmanager
+def pausing(target: str) -> Iterator[None]:
+    """If a turn pauses, say how to go on from a shell."""
+    try:
+        yield
+    except ApprovalRequired as paused:
+        names = ", ".join(call.name for call in paused.calls)
+        command = shlex.join(["pixagent", "approve", target, paused.calls[0].turn_id])
+        raise ApprovalRequired(
+            f"The turn waits for approval of {names}. Run `{command}`, or deny it."
+        ) from None
+
+
+def _imported(target: str, db: str | None) -> Agent:
     if db:
         os.environ["PIXAGENT_DB"] = db
     sys.path.insert(0, str(Path.cwd()))

@@ -1,6 +1,6 @@
 """Values in words, the same in a notebook and in a terminal."""
 
-from pixagent.messages import ToolCall
+from pixagent.messages import ToolCall, Usage
 from pixagent.store.cells import number, text_of
 from pixagent.store.traces import Trace
 from pixagent.values import dumps
@@ -22,6 +22,10 @@ def tokens(sent: int | None, received: int | None) -> str:
     return "" if sent is None else f"{sent:,} in, {received or 0:,} out"
 
 
+def spent(usage: Usage | None) -> str:
+    return joined(tokens(usage.input_tokens, usage.output_tokens), dollars(usage.cost_usd)) if usage else ""
+
+
 def joined(*facts: str | None) -> str:
     return " · ".join(filter(None, facts))
 
@@ -37,8 +41,8 @@ def receipt(trace: Trace) -> str:
     log = trace.log
     if log.stop_reason == "appended":
         return joined(text_of(log.timestamp), "appended", log.turn_id)
-    spent = tokens(log.input_tokens, log.output_tokens), dollars(log.cost_usd), duration(log.duration_ms)
-    return joined(text_of(log.timestamp), log.model, *spent, log.turn_id)
+    taken = tokens(log.input_tokens, log.output_tokens), dollars(log.cost_usd), duration(log.duration_ms)
+    return joined(text_of(log.timestamp), log.model, *taken, log.turn_id)
 
 
 def fate(trace: Trace) -> str:

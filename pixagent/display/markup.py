@@ -5,12 +5,16 @@ translucent, so that both suit a light theme and a dark one.
 """
 
 from base64 import b64encode
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 from markupsafe import Markup
 
 from pixagent.messages import Media
 from pixagent.store.cells import brief, printable
+from pixagent.store.rows import extent
+
+T = TypeVar("T")
 
 BLUE, GREEN, AMBER, GREY = "#4285f4", "#2fa866", "#e0932b", "#888888"
 BLUE_TINT, GREY_TINT, RED_TINT = "rgba(66,133,244,.16)", "rgba(128,128,128,.13)", "rgba(234,67,53,.2)"
@@ -59,6 +63,12 @@ def folded(summary: str, *content: str) -> Markup:
     return tag("details", tag("summary", summary, style="cursor:pointer;display:list-item"), *content)
 
 
+def first(items: Sequence[T], most: int, noun: str, draw: Callable[[T], Markup]) -> list[Markup]:
+    """The first few, and a note if there are more."""
+    note = [muted(extent(len(items), most, noun))] if len(items) > most else []
+    return [*map(draw, items[:most]), *note]
+
+
 def cell(*content: str, style: str = "", name: str = "td") -> Markup:
     return tag(name, *content, style=f"text-align:left;vertical-align:top;{style}".rstrip(";"))
 
@@ -84,7 +94,7 @@ class Gallery:
         self._room = IMAGE_BYTES
 
     def show(self, media: Sequence[Media]) -> Markup:
-        return tag("div", *map(self._one, media[:20]), style="margin-top:4px") if media else Markup()
+        return tag("div", *first(media, 20, "file", self._one), style="margin-top:4px") if media else Markup()
 
     def _one(self, item: Media) -> Markup:
         if item.mime_type not in _IMAGE_TYPES or not item.data or len(item.data) > self._room:

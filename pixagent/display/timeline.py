@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from pixagent.display.figures import call_text, dollars, joined, tokens
+from pixagent.display.figures import call_text, dollars, joined, spent, tokens
 from pixagent.store.records import ModelCall, ToolRun
 from pixagent.store.traces import Trace
 
@@ -26,8 +26,8 @@ def spans(trace: Trace, depth: int = 0) -> Iterator[Span]:
     """A sub-agent comes under the call that gave it its task; a critic after the draft that it reviewed."""
     log, children = trace.log, list(trace.children)
     status = "" if log.status == "completed" else log.status
-    spent = joined(tokens(log.input_tokens, log.output_tokens), dollars(log.cost_usd))
-    yield Span(depth, "agent", log.agent, status, log.timestamp, log.duration_ms, spent, "")
+    total = joined(tokens(log.input_tokens, log.output_tokens), dollars(log.cost_usd))
+    yield Span(depth, "agent", log.agent, status, log.timestamp, log.duration_ms, total, "")
     for call in trace.record.calls:
         while children and children[0].log.timestamp < call.started_at:
             yield from spans(children.pop(0), depth + 1)
@@ -51,10 +51,8 @@ def _of_call(call: ModelCall, depth: int) -> Span:
     label = joined(
         call.model, call.actor and f"as {call.actor}", "" if call.purpose == "answer" else call.purpose
     )
-    usage, status = call.usage, "error" if call.error else ""
-    spent = joined(tokens(usage.input_tokens, usage.output_tokens), dollars(usage.cost_usd)) if usage else ""
-    text = call.error or call.reply.text
-    return Span(depth, "model", label, status, call.started_at, call.latency_ms, spent, text)
+    status, text = "error" if call.error else "", call.error or call.reply.text
+    return Span(depth, "model", label, status, call.started_at, call.latency_ms, spent(call.usage), text)
 
 
 def _of_run(run: ToolRun, depth: int) -> Span:

@@ -17,6 +17,7 @@ from pixagent.display.markup import (
     Gallery,
     badge,
     cell,
+    first,
     folded,
     muted,
     table,
@@ -24,6 +25,8 @@ from pixagent.display.markup import (
     words,
 )
 from pixagent.display.timeline import Span, outcome, spans
+from pixagent.events import RunResult
+from pixagent.messages import ToolCall
 from pixagent.store.cells import brief, one_line
 from pixagent.store.records import ToolRun
 from pixagent.store.rows import extent
@@ -58,38 +61,48 @@ def turn(trace: Trace) -> Markup:
     )
 
 
-def bubble(text: str, tint: str, *more: Markup, side: str = "left") -> Markup:
+def _bubble(text: str, tint: str, *more: Markup, side: str = "left") -> Markup:
     said = tag("div", words(text, _MESSAGE_CHARACTERS), *more, style=f"{_BUBBLE};background:{tint}")
     return tag("div", said, style=f"text-align:{side};margin:4px 0")
 
 
-def tool_line(*content: str) -> Markup:
+def result(run: RunResult) -> Markup:
+    def line(call: ToolCall) -> Markup:
+        return _tool_line(one_line(brief(figures.call_text(call), 120)))
+
+    facts = figures.joined(
+        " → ".join(run.visited_agents),
+        figures.counted(len(run.steps), "step"),
+        figures.spent(run.usage),
+        run.turn_id,
+    )
+    used = first(run.tools_used, _SHOWN_CALLS, "tool call", line)
+    return tag("div", *used, _bubble(run.text, GREY_TINT), muted(facts), style="max-width:760px")
+
+
+def _tool_line(*content: str) -> Markup:
     return tag("div", *content, style=f"{MONO};border-left:3px solid {AMBER};padding:2px 8px;margin:4px 0")
 
 
 def _exchange(trace: Trace, gallery: Gallery, with_tools: bool) -> Markup:
     record, parts = trace.record, []
     if record.user_message is not None:
-        parts.append(bubble(record.user_message, BLUE_TINT, gallery.show(record.media), side="right"))
+        parts.append(_bubble(record.user_message, BLUE_TINT, gallery.show(record.media), side="right"))
     runs = [run for call in record.calls for run in call.runs] if with_tools else []
-    parts += [_tool(run, gallery) for run in runs[:_SHOWN_CALLS]]
-    if len(runs) > _SHOWN_CALLS:
-        parts.append(muted(extent(len(runs), _SHOWN_CALLS, "tool call")))
+    parts += first(runs, _SHOWN_CALLS, "tool call", lambda run: _tool(run, gallery))
     if fate := figures.fate(trace):
-        parts.append(bubble(fate, RED_TINT))
+        parts.append(_bubble(fate, RED_TINT))
     elif record.answer is not None:
-        parts.append(bubble(record.answer, GREY_TINT))
+        parts.append(_bubble(record.answer, GREY_TINT))
     return tag("div", *parts, muted(figures.receipt(trace)), style="margin-bottom:10px")
 
 
 def _tool(run: ToolRun, gallery: Gallery) -> Markup:
-    status, result = outcome(run)
+    status, told = outcome(run)
     call = figures.call_text(run.call)
-    summary = badge(status, RED_TINT) + one_line(brief(call, 70) + (result and f" → {brief(result, 40)}"))
-    details = folded(
-        summary, words(call, _RESULT_CHARACTERS), words(result, _RESULT_CHARACTERS, "opacity:.8")
-    )
-    return tool_line(details, gallery.show(run.result.media if run.result else ()))
+    summary = badge(status, RED_TINT) + one_line(brief(call, 70) + (told and f" → {brief(told, 40)}"))
+    details = folded(summary, words(call, _RESULT_CHARACTERS), words(told, _RESULT_CHARACTERS, "opacity:.8"))
+    return _tool_line(details, gallery.show(run.result.media if run.result else ()))
 
 
 def _row(span: Span, offset: float, share: float) -> list[Markup]:

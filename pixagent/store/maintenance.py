@@ -35,7 +35,7 @@ class ReadOnly(Database):
 
 
 def id_of(tx: Transaction, name: str) -> int:
-    agents.require(tx, name)
+    agents.require(tx, agents.check_name(name))
     return int(tx.scalars(_ID, name=name)[0])
 
 

@@ -1,6 +1,8 @@
 """A support desk with a little history, for the tests of the command and the displays."""
 
-from pixagent import Agent, ApprovalRequired, MockModel, ToolCall, tool
+import pytest
+
+from pixagent import Agent, ApprovalRequired, MockModel, PixagentError, ToolCall, tool
 from tests.support.helpers import LOOKUP, order_status
 from tests.support.scenes import PRICE, REFUND
 
@@ -27,10 +29,9 @@ def busy_desk(db):
     ada = agent.conversation("ticket-1", "ada")
     ada.chat("Hello from Zürich", turn_id="greeting")
     ada.tool_call("Where is my parcel?", turn_id="lookup")
-    try:
+    with pytest.raises(ApprovalRequired):
         agent.conversation("ticket-2", "bob").tool_call("Refund me", turn_id="refund")
-    except ApprovalRequired:
-        return agent
+    return agent
 
 
 def hostile_desk(db):
@@ -40,7 +41,6 @@ def hostile_desk(db):
     agent = Agent("support", HOSTILE, model, tools=[order_status], db=db)
     thread = agent.conversation(HOSTILE, HOSTILE).update(title=HOSTILE)
     result = thread.run(HOSTILE, turn_id=HOSTILE)
-    try:
+    with pytest.raises(PixagentError):
         thread.chat(HOSTILE)
-    except Exception:
-        return agent, result
+    return agent, result
