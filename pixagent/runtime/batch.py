@@ -60,6 +60,8 @@ def run_batch(
     pace, shown = Pace(shared.pop("max_per_minute", None)), shared.pop("progress", None)
     _check(prompts, concurrency, job_id, executor, shared)
     job_for(definition, "run", "A mistake in the shared options is raised once, here.", shared)
+    if executor is None:  # workers may have a key that the caller lacks
+        definition.model.prepare()
     batch, items = _Batch(definition, shared, job_id, executor, pace), [_Item(prompt) for prompt in prompts]
     yield from Block(lambda: batch.enqueue(items))
     with closing(Progress(len(items), job_id or definition.name, shown)) as progress, closing(batch):

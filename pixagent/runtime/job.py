@@ -189,8 +189,6 @@ def job_for(
     if not job.media and (not job.message or job.message.isspace()):
         raise InvalidInput("The message is blank. Say something, or attach a file.")
     _check_tools(job)
-    if not job.is_repeatable:  # a stored answer needs no key
-        definition.model.prepare()
     return job
 
 

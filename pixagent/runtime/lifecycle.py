@@ -27,6 +27,8 @@ _CANCELLATIONS = (KeyboardInterrupt, asyncio.CancelledError, Abandoned, Generato
 
 def take_turn(job: Job) -> Flow[RunResult]:
     definition, draft, turn = job.definition, job.draft(), None
+    if not job.is_repeatable:  # a stored answer needs no key
+        definition.model.prepare()
     with Lease(definition.database, job.is_wanted) as lease:
         try:
             begun = yield from at_head_of_queue(
