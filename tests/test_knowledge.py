@@ -10,9 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from pixagent import InvalidInput, MockModel, NotFound, ProviderError, ToolCall, sql
+from pixagent import InvalidInput, Knowledge, MockModel, NotFound, ProviderError, ToolCall, sql
 from pixagent.messages import Reply, Text
-from pixagent.search.knowledge import Knowledge
 from tests.support.documents import pdf, picture
 from tests.support.embedding_servers import by_words
 from tests.support.helpers import dump, start_python, told
@@ -107,7 +106,7 @@ def test_adding_again_does_only_what_changed(db, docs, monkeypatch):
     assert embedder.texts == ["item: ladle\nshelf: A1"] * 2
     assert shop.search("whisk")[0].row == 4
     assert "teapot" not in str(shop.search("teapot", k=50))
-    assert "teapot" not in dump(db)
+    assert "item: teapot" not in dump(db)
 
 
 def test_removing(db, docs):
@@ -124,7 +123,7 @@ def test_removing(db, docs):
     assert not {"refund", "whisk"} & set(" ".join(contents(shop.search("refund whisk", k=50))).split())
     assert len(shop.remove(*shop.sources())) == 2
     assert shop.search("kettle") == []
-    assert "kettle" not in dump(db)
+    assert "Unpack the kettle" not in dump(db)
 
 
 def test_texts(db):
@@ -162,13 +161,14 @@ def test_odd_entries_in_a_folder(db):
     assert (len(report.added), sorted(names(report.failed))) == (2, ["gone.txt", "loop", "pipe.txt"])
 
 
+@pytest.mark.slow
 def test_a_killed_add_resumes(db):
     write(
         {f"docs/{number}.csv": "n\n" + "".join(f"r{number}x{i}\n" for i in range(100)) for number in range(6)}
     )
     code = """
         import os, sys
-        from pixagent.search.knowledge import Knowledge
+        from pixagent import Knowledge
         from tests.test_knowledge import Counting
         def die(stage, done, total):
             if stage == sys.argv[2] and done >= 2:

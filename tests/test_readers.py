@@ -11,8 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pixagent import sql
-from pixagent.search.knowledge import Knowledge
+from pixagent import Knowledge, sql
 from tests.support.documents import pdf, picture
 
 TABLE = 'name,city,note\nJosé,Zürich,"hot, with ""milk"""\nAda,São Paulo,\n'
@@ -56,7 +55,9 @@ def test_a_table_reads_the_same_however_it_was_saved(data):
         (",name,2023\n0,Ada,7\n", [(2, "0\nname: Ada\n2023: 7")]),
         ("1,tea\n2,jam\n", [(1, "1 | tea"), (2, "2 | jam")]),
         ("a,b\nx,y\nhot, sweet,z\np,q", [(2, "a: x\nb: y"), (3, "hot | sweet | z"), (4, "a: p\nb: q")]),
-        ("a,b\nhot, sweet,z\n", [(2, "hot | sweet | z")]),
+        ("a,b\nhot, sweet,z\n", [(1, "a | b"), (2, "hot | sweet | z")]),
+        ("Who,,,Pay\na,b,c,d\nw,x,y,z", [(1, "Who | Pay"), (3, "a: w\nb: x\nc: y\nd: z")]),
+        ('a\tb\n"x\ty"\tz\n', [(2, "a: x\ty\nb: z")]),
         ("note\nhot, sweet\ncold\nflat", [(2, "note: hot, sweet"), (3, "note: cold"), (4, "note: flat")]),
         ('a\tb\n"Hi" she said\t5" nail\n', [(2, 'a: "Hi" she said\nb: 5" nail')]),
         ("a,b\n", [(1, "a | b")]),
@@ -87,7 +88,7 @@ def test_an_encoding_is_not_guessed_from_too_little():
     japanese = "返品は三十日以内にお願いします。"
     assert read("a.txt", japanese.encode("cp932")) == [japanese]
     assert read("a.html", b'<meta charset="windows-1250"><p>' + polish) == ["Łukasz, Gdańsk"]
-    assert "Line 2 " in read("a.txt", "Café in Zürich, São Paulo\n".encode() + "Señor".encode("cp1252"))
+    assert "Line 1 is UTF-8" in read("a.txt", "Café in Zürich, São Paulo\n".encode() + "Señor".encode("cp1252"))
 
 
 def test_markdown_is_split_at_its_headings():
@@ -140,10 +141,10 @@ def test_word():
     assert read("a.docx", stream.getvalue()) == ["Returns\n\nWithin 30 days.\n\nSofa | £25"]
 
 
-def bomb():
+def archive(document):
     stream = io.BytesIO()
-    with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        archive.writestr("word/document.xml", b" " * 60 * 2**20)
+    with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as packed:
+        packed.writestr("word/document.xml", document)
     return stream.getvalue()
 
 
@@ -153,17 +154,22 @@ def bomb():
         ("a.txt", lambda: "", "empty"),
         ("a.html", lambda: "<script>draw()</script>", "no text"),
         ("a.txt", picture, "image/png, not text"),
-        ("a.xlsx", bomb, "not text"),
+        ("a.xlsx", lambda: archive(b"<a/>"), "not text"),
         ("a.dat", lambda: bytes(range(256)) * 4, "not text"),
         ("a.csv", lambda: 'a,b\nx,y\n"open,z\np,q\n', "Row 3 has a stray quotation mark"),
-        ("a.csv", lambda: "a\n" + "x\n" * 250_001, "250,000 rows"),
         ("a.pdf", lambda: pdf("Text")[:200], "damaged"),
         ("a.pdf", lambda: pdf("Text", user_password="x"), "password"),
         ("a.pdf", lambda: pdf(None), "scan"),
-        ("a.pdf", lambda: pdf("x" * 21 * 2**20), "unpacks to over"),
         ("a.docx", lambda: "plain text", "Save it again"),
-        ("a.docx", bomb, "unpacks to over"),
+        ("a.docx", lambda: archive(b"<a>"), "damaged"),
     ],
 )
 def test_a_bad_file_gets_its_reason(name, make, reason):
     assert reason in read(name, make())
+
+
+@pytest.mark.slow
+def test_what_is_too_large_is_refused():
+    assert "250,000 rows" in read("a.csv", "a\n" + "x\n" * 250_001)
+    assert "unpacks to over" in read("a.pdf", pdf("x" * 21 * 2**20))
+    assert "unpacks to over" in read("a.docx", archive(b" " * 101 * 2**20))

@@ -34,13 +34,17 @@ class Hits(list[Found]):
     """What a search found, best first."""
 
 
+def _all_alike(text: str) -> float:
+    return 1
+
+
 @dataclass(frozen=True)
 class Style:
     """How a kind of text is ranked. `ranking.rank` explains `spread` and `reach`; `worth` scales a score."""
 
     spread: Mapping[int, float]
     reach: int
-    worth: Callable[[str], float] = lambda text: 1
+    worth: Callable[[str], float] = _all_alike
 
 
 @dataclass(frozen=True)

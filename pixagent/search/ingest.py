@@ -64,7 +64,7 @@ class Ingest:
             document = self._changed(source)
         except MissingExtra:
             raise
-        except Exception as error:  # a parser may raise anything at a damaged file
+        except Exception as error:  # a disk or a describer may raise anything
             reason = (
                 str(error) if isinstance(error, PixagentError) else f"It could not be read: {error!r:.300}"
             )
@@ -99,7 +99,7 @@ class Ingest:
     def _from_text(self, source: Source, data: bytes, digest: str) -> Document:
         suffix = source.suffix if source.path or source.suffix not in (".pdf", ".docx") else ".txt"
         file = File(data, self.encoding, is_unicode=source.path is None)
-        sections = list(_within_limits(READERS.get(suffix, READERS[".txt"])(file)))
+        sections = _read(file, suffix)
         unread = [section.page for section in sections if section.scan and not self.describer]
         if unread and len(unread) == len(sections):
             raise Unreadable(f"It is a scan, with no text. {_NEEDS_DESCRIBER}")
@@ -133,6 +133,15 @@ class Ingest:
         """Also logged, for a caller who does not look at the report."""
         outcome[source.name] = reason = "".join(filter(str.isprintable, reason))
         logging.getLogger("pixagent").warning("%r: %s", source.name, reason)
+
+
+def _read(file: File, suffix: str) -> list[Section]:
+    try:
+        return list(_within_limits(READERS.get(suffix, READERS[".txt"])(file)))
+    except PixagentError:
+        raise
+    except Exception as error:  # a parser may raise anything at a damaged file
+        raise Unreadable(f"It is damaged, or is no {suffix} file: {error!r:.300}. Save it again.") from error
 
 
 def _within_limits(sections: Iterable[Section]) -> Iterator[Section]:

@@ -85,11 +85,12 @@ def is_under(name: str, folder: str) -> bool:
 
 
 def _flat(item: Any) -> list[Item]:
-    is_many = isinstance(item, Iterable) and not isinstance(item, str | bytes) and not hasattr(item, "read")
-    items: list[Any] = list(item) if is_many else [item]
+    """Iterating over a dict, a data frame or an open file would add its keys, columns or lines."""
+    is_one = isinstance(item, str | bytes) or hasattr(item, "keys") or hasattr(item, "read")
+    items: list[Any] = list(item) if isinstance(item, Iterable) and not is_one else [item]
     for one in items:
         if not isinstance(one, str | os.PathLike):
-            raise InvalidInput(f"Cannot add a {type(one).__name__}. Pass a path or a text.")
+            raise InvalidInput(f"Cannot add a {type(one).__name__}. Pass a path, a text or a list of those.")
         if not str(one).strip():
             raise InvalidInput("Cannot add a blank path or text. The current folder is '.'.")
     return items

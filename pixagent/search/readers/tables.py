@@ -3,16 +3,17 @@
 import csv
 import io
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice, pairwise
 
 from pixagent.search.readers.sections import File, Section, Unreadable
 from pixagent.search.readers.text import decoded
 
 _SEPARATORS = "\t;,|"
 _SAMPLE_ROWS = 200
+_SAMPLE_CHARACTERS = 1_000_000
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d")
 _YEAR = re.compile(r"(19|20)\d\d")
@@ -40,10 +41,9 @@ def read_csv(file: File) -> Iterator[Section]:
 
 def _rows(text: str, separator: str) -> Iterator[Row]:
     """The rows that are not empty, without the empty cells at their ends."""
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
-    number = 0
+    is_quoted, number = separator != "\t" or _has_sound_quotes(text), 0
     try:
-        for number, row in enumerate(reader, 1):
+        for number, row in enumerate(_reader(text, separator, strict=True, is_quoted=is_quoted), 1):
             cells = [cell.strip() for cell in row]
             while cells and not cells[-1]:
                 cells.pop()
@@ -56,30 +56,58 @@ def _rows(text: str, separator: str) -> Iterator[Row]:
         ) from error
 
 
+def _reader(text: str, separator: str, *, strict: bool, is_quoted: bool = True) -> Iterator[list[str]]:
+    quote = '"' if is_quoted else None
+    return csv.reader(
+        io.StringIO(text), delimiter=separator, quotechar=quote, skipinitialspace=True, strict=strict
+    )
+
+
+def _has_sound_quotes(text: str) -> bool:
+    """Spreadsheets quote the values between tabs. Most other programs write a quotation mark as it is."""
+    with suppress(csv.Error):
+        deque(_reader(text, "\t", strict=True), maxlen=0)
+        return True
+    return False
+
+
 def _separator(text: str) -> str:
     """The one that splits the most rows, and then splits them most evenly. Commas also stand in prose and
-    in numbers, so tabs and semicolons win a tie."""
+    in numbers, so tabs and semicolons win a tie. One that splits few rows is part of a single column."""
+    widths = {separator: _widths(text[:_SAMPLE_CHARACTERS], separator) for separator in _SEPARATORS}
 
-    def fit(separator: str) -> tuple[float, float]:
-        widths: list[int] = []
-        with suppress(csv.Error):
-            rows = csv.reader(io.StringIO(start), delimiter=separator, skipinitialspace=True)
-            widths.extend(len(row) for row in islice(rows, _SAMPLE_ROWS) if "".join(row).strip())
-        counts = Counter(width for width in widths if width > 1)
-        total = len(widths) or 1
-        return counts.total() / total, max(counts.values(), default=0) / total
+    def fit(separator: str) -> float:
+        counts = Counter(width for width in widths[separator] if width > 1)
+        return (counts.total() + max(counts.values(), default=0)) / (len(widths[separator]) or 1)
 
-    start = text[:1_000_000]
-    best = max(_SEPARATORS, key=lambda separator: sum(fit(separator)))
-    return best if fit(best)[0] >= 0.5 or best == "\t" else ","
+    best = max(_SEPARATORS, key=fit)
+    below_titles = list(dropwhile(lambda width: width == 1, widths[best]))
+    return best if below_titles.count(1) <= len(below_titles) / 2 else "\t"
+
+
+def _widths(text: str, separator: str) -> list[int]:
+    widths: list[int] = []
+    with suppress(csv.Error):
+        rows = islice(_reader(text, separator, strict=False), _SAMPLE_ROWS)
+        widths.extend(len(row) for row in rows if "".join(row).strip())
+    return widths
 
 
 def _header(rows: list[Row]) -> Row:
     """The first row that is as wide as most are, unless it holds a number or nothing follows it."""
     widths = Counter(len(cells) for _, cells in rows)
     usual = max(widths, key=lambda width: (widths[width] * width, width), default=0)
-    for number, cells in rows[:-1]:
-        if len(cells) >= usual:
-            is_data = any(_NUMBER.fullmatch(cell) and not _YEAR.fullmatch(cell) for cell in cells)
-            return (0, []) if is_data else (number, cells)
+    for (number, cells), (_, below) in pairwise(rows):
+        if len(cells) >= usual and not _groups(cells, below):
+            return (0, []) if _holds_number(cells) else (number, cells)
     return 0, []
+
+
+def _groups(cells: list[str], below: list[str]) -> bool:
+    """Whether a row only labels groups of the columns that the row below it names."""
+    labels, names = set(cells) - {""}, set(below) - {""}
+    return len(labels) <= len(cells) / 2 < len(names) == len(below) > 2 and not _holds_number(below)
+
+
+def _holds_number(cells: list[str]) -> bool:
+    return any(_NUMBER.fullmatch(cell) and not _YEAR.fullmatch(cell) for cell in cells)

@@ -15,6 +15,7 @@ _ENCODINGS = (
     *("cp874", "koi8-r", "cp932", "euc-jp", "gb18030", "big5", "cp949"),
 )
 _CERTAIN, _LIKELY = 0.8, 0.1
+_GARBLED = re.compile("[a-z]Ã[\xa1-\xbf]|â€[™œ“”]")  # UTF-8's accents and quotes, read a byte at a time
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _FRONT_MATTER = re.compile(r"---\n[\w-]+:.*?\n---\n", re.DOTALL)
 
@@ -24,6 +25,7 @@ def decoded(file: File) -> str:
 
 
 def _guessed(file: File) -> str:
+    """The library's guess, or a refusal where a wrong one would pass unnoticed."""
     with needs("knowledge"):
         import chardet
 
@@ -36,7 +38,10 @@ def _guessed(file: File) -> str:
         text = file.data.decode(encoding)
     except UnicodeDecodeError as error:
         line = file.data.count(b"\n", 0, error.start) + 1
-        raise Unreadable(f"Line {line} is not {encoding} text. Save the file as UTF-8.") from error
+        raise Unreadable(f"Line {line} is not text in {encoding}. If the file is text, save it as UTF-8.") from error
+    if not encoding.lower().startswith("utf") and (garbled := _GARBLED.search(text)):
+        line = text.count("\n", 0, garbled.start()) + 1
+        raise Unreadable(f"Line {line} is UTF-8, but other lines are not. Save the whole file as UTF-8.")
     if not file.encoding and guess["confidence"] < _LIKELY and text != file.data.decode("cp1252", "replace"):
         raise Unreadable(
             "It is not UTF-8, and has too little text to tell its encoding by. Save it as UTF-8, or pass "
