@@ -1,37 +1,40 @@
 """Agents that live in SQL tables, with turns that are transactions."""
 
-from pixagent import display as _display
-from pixagent.agent import Agent
-from pixagent.conversation import Conversation
-from pixagent.errors import (
-    ApprovalRequired,
-    BudgetExceeded,
-    ConversationBusy,
-    InvalidInput,
-    InvalidOutput,
-    LeaseLost,
-    MaxHandoffsExceeded,
-    MaxStepsExceeded,
-    NotFound,
-    PixagentError,
-    ProviderError,
-    SchemaConflict,
-    StoreError,
-    ToolError,
-    TurnFailed,
-    WrongUser,
-)
-from pixagent.events import Event, Plan, RunResult, StepResult
-from pixagent.messages import Media, ToolCall, ToolResult, Usage
-from pixagent.models import MockModel, Model, Price
-from pixagent.models.embedders import Embedder, FunctionEmbedder
-from pixagent.runtime.hooks import AgentHooks, StepContext
-from pixagent.search.knowledge import Knowledge
-from pixagent.search.sql_tool import sql_tool
-from pixagent.store.read import get_table, sql
-from pixagent.tools.context import ToolContext
-from pixagent.tools.mcp import MCPClient
-from pixagent.tools.tool import Tool, tool
+from pixagent.extras import importing as _importing
+
+with _importing():
+    from pixagent import display as _display
+    from pixagent.agent import Agent
+    from pixagent.conversation import Conversation
+    from pixagent.errors import (
+        ApprovalRequired,
+        BudgetExceeded,
+        ConversationBusy,
+        InvalidInput,
+        InvalidOutput,
+        LeaseLost,
+        MaxHandoffsExceeded,
+        MaxStepsExceeded,
+        NotFound,
+        PixagentError,
+        ProviderError,
+        SchemaConflict,
+        StoreError,
+        ToolError,
+        TurnFailed,
+        WrongUser,
+    )
+    from pixagent.events import Event, Plan, RunResult, StepResult
+    from pixagent.messages import Media, ToolCall, ToolResult, Usage
+    from pixagent.models import MockModel, Model, Price
+    from pixagent.models.embedders import Embedder, FunctionEmbedder
+    from pixagent.runtime.hooks import AgentHooks, StepContext
+    from pixagent.search.knowledge import Knowledge
+    from pixagent.search.sql_tool import sql_tool
+    from pixagent.store.read import get_table, sql
+    from pixagent.tools.context import ToolContext
+    from pixagent.tools.mcp import MCPClient
+    from pixagent.tools.tool import Tool, tool
 
 __all__ = [
     "Agent",

@@ -108,13 +108,13 @@ class PostingModel(WireModel):
         body = dict(body)
         options = {option: body.pop(name) for name, option in _REQUEST_OPTIONS.items() if name in body}
         body |= body.pop("extra_body", None) or {}
-        # A ready client, such as Azure's, may need to read the body to route it.
-        data = {"content": to_json(body)} if self._given[0] is None else {"body": body}
+        if self._given[0] is None:  # the SDK is slower to join the URL and to write the JSON
+            url, data = str(client.base_url).rstrip("/") + self.path, dict[str, Any](content=to_json(body))
+        else:  # a ready client, such as Azure's, may need to read both to route the request
+            url, data = self.path, {"body": body}
         reading = {"stream": True, "stream_cls": stream_cls} if stream_cls else {}
         cast_to = object if stream_cls else httpx2.Response
-        return client.post(
-            self.path, cast_to=cast_to, options=self.request_options | options, **data, **reading
-        )
+        return client.post(url, cast_to=cast_to, options=self.request_options | options, **data, **reading)
 
 
 def _will_end(response: Any) -> bool:

@@ -7,6 +7,7 @@ from decimal import Decimal
 from functools import cache
 from typing import TYPE_CHECKING
 
+from pixagent.extras import importing
 from pixagent.messages import Usage
 
 if TYPE_CHECKING:
@@ -66,10 +67,12 @@ def listed_cost(url: str | None, vendor: str | None, model_id: str, usage: Usage
 def _listing(url: str | None, vendor: str | None, model_id: str) -> "ModelInfo | None":
     if vendor is None and not (url or "").startswith("https://"):
         return None
-    from genai_prices.data_snapshot import get_snapshot
+    with importing():
+        from genai_prices.data_snapshot import get_snapshot
 
+        listed = get_snapshot()
     with suppress(LookupError):
-        vendor = get_snapshot().find_provider(None, None, url).id
+        vendor = listed.find_provider(None, None, url).id
     with suppress(LookupError):
-        return get_snapshot().find_provider_model(model_id, None, vendor, None)[1] if vendor else None
+        return listed.find_provider_model(model_id, None, vendor, None)[1] if vendor else None
     return None
