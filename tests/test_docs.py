@@ -28,7 +28,8 @@ def blocks(page, language):
 
 
 def pages(condition):
-    return pytest.mark.parametrize("page", list(filter(condition, PAGES)), ids=lambda page: page.name)
+    chosen = [pytest.param(page, id=page.name, marks=pytest.mark.slow) for page in PAGES if condition(page)]
+    return pytest.mark.parametrize("page", chosen)
 
 
 def run_python(page, directory, **variables):
@@ -65,7 +66,12 @@ def test_python_and_sql_examples(page, tmp_path, db):
             assert rows or page.name != "cookbook.md", f"This recipe finds nothing:\n{statement}"
 
 
-@pages(lambda page: "](" in page.read_text(encoding="utf-8"))
+def test_the_readme_shows_what_its_example_prints(tmp_path, capfd):
+    run_python(PAGES[0], tmp_path)
+    assert capfd.readouterr().out == blocks(PAGES[0], "text")[0][0]
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md", ROOT / "llms.txt"], ids=lambda p: p.name)
 def test_links_lead_to_files(page):
     prose = _BLOCK.sub("", page.read_text(encoding="utf-8"))
     targets = re.findall(r"\]\(([^):#]+)(?:#[^)]*)?\)", re.sub(r"`[^`\n]*`", "", prose))

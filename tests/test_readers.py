@@ -88,7 +88,9 @@ def test_an_encoding_is_not_guessed_from_too_little():
     japanese = "返品は三十日以内にお願いします。"
     assert read("a.txt", japanese.encode("cp932")) == [japanese]
     assert read("a.html", b'<meta charset="windows-1250"><p>' + polish) == ["Łukasz, Gdańsk"]
-    assert "Line 1 is UTF-8" in read("a.txt", "Café in Zürich, São Paulo\n".encode() + "Señor".encode("cp1252"))
+    assert "Line 1 is UTF-8" in read(
+        "a.txt", "Café in Zürich, São Paulo\n".encode() + "Señor".encode("cp1252")
+    )
 
 
 def test_markdown_is_split_at_its_headings():

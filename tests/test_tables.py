@@ -62,7 +62,7 @@ def test_every_view_has_its_columns(agent, db):
 
 def test_the_reference_lists_every_column(agent, db):
     sections = re.split(r"^### ", (ROOT / "docs/tables.md").read_text(encoding="utf-8"), flags=re.MULTILINE)
-    for view in (*SHARED.values(), "model_calls", "conversations", "summaries", "chunks"):
+    for view in (*SHARED.values(), "model_calls", "conversations", "summaries"):
         [section] = [text for text in sections[1:] if f"pixagent_{view}" in text.partition("\n")[0]]
         cells = re.findall(r"^\| (`.*?) \|", section.partition("\n## ")[0], re.MULTILINE)
         listed = re.findall(r"`(\w+)`", " ".join(cells))

@@ -38,7 +38,9 @@ def _guessed(file: File) -> str:
         text = file.data.decode(encoding)
     except UnicodeDecodeError as error:
         line = file.data.count(b"\n", 0, error.start) + 1
-        raise Unreadable(f"Line {line} is not text in {encoding}. If the file is text, save it as UTF-8.") from error
+        raise Unreadable(
+            f"Line {line} is not text in {encoding}. If the file is text, save it as UTF-8."
+        ) from error
     if not encoding.lower().startswith("utf") and (garbled := _GARBLED.search(text)):
         line = text.count("\n", 0, garbled.start()) + 1
         raise Unreadable(f"Line {line} is UTF-8, but other lines are not. Save the whole file as UTF-8.")
