@@ -17,9 +17,9 @@ from pixagent.redaction import without_redacted
 from pixagent.runtime import drivers
 from pixagent.runtime.batch import BatchOptions, Outcome, Prompt, run_batch
 from pixagent.runtime.definition import Definition, Settings
-from pixagent.runtime.delegation import Handoff, SubAgent, check_same_database
+from pixagent.runtime.delegation import Handoff, SubAgent, check_team
 from pixagent.runtime.explaining import StoredTurn
-from pixagent.runtime.hooks import AgentHooks
+from pixagent.runtime.hooks import AgentHooks, checked_hooks
 from pixagent.runtime.job import Job, Mode, job_for
 from pixagent.runtime.output import output_for
 from pixagent.runtime.replaying import Replay, ReplayOptions, replay
@@ -169,9 +169,8 @@ class Agent(Calls):
         )
         if output_cls is not None:
             output_for(output_cls)
-        toolset = (
-            Toolset(self._declared_tools()).plus(tools or ()).plus([other._handoff() for other in handoffs])
-        )
+        transfers = [other._handoff() for other in _agents("handoffs", handoffs or ())]
+        toolset = Toolset(self._declared_tools()).plus(tools or ()).plus(transfers)
         self._database = connect(db)
         self._definition: Definition = Definition(
             agent=self,
@@ -188,13 +187,12 @@ class Agent(Calls):
             else None,
             settings=settings,
             output_cls=output_cls,
-            hooks=hooks,
-            critic=critic._definition if critic else None,
+            hooks=checked_hooks(hooks),
+            critic=_agents("critic", [critic])[0]._definition if critic else None,
             embedder=None if embedder is None else embedder_for(embedder),
             reranker=None if reranker is None else reranker_for(reranker),
         )
-        if critic:
-            check_same_database(self._definition, critic._definition)
+        check_team(self._definition, toolset)
         self._definition.register(evolve=evolve, reset=reset, adopt=_loaded is None or evolve)
         leases.recover(self._database)
 
@@ -385,16 +383,11 @@ class Agent(Calls):
 
     def can_call(self, agent: "Agent | Iterable[Agent]") -> Self:
         """Let this agent give tasks to others, and use their answers."""
-        others = [agent] if isinstance(agent, Agent) else list(agent)
-        for other in others:
-            check_same_database(self._definition, other._definition)
-        return self._with_tools([other.as_tool() for other in others])
+        return self._with_tools([other.as_tool() for other in _agents("can_call", agent)])
 
     def can_handoff(self, agent: "Agent | Iterable[Agent]") -> Self:
         """Let this agent hand a turn to others, who then finish it."""
-        return self._with_tools(
-            [other._handoff() for other in ([agent] if isinstance(agent, Agent) else agent)]
-        )
+        return self._with_tools([other._handoff() for other in _agents("can_handoff", agent)])
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r}, model={self.model.name!r}, db={self._database})"
@@ -412,6 +405,7 @@ class Agent(Calls):
         return job_for(self._definition, mode, message, options, image)
 
     def _with_tools(self, tools: list[Tool[..., Any]]) -> Self:
+        check_team(self._definition, Toolset(tools))
         self._definition.toolset = self._definition.toolset.plus(tools)
         return self
 
@@ -442,3 +436,10 @@ class Agent(Calls):
                 "such as pixagent.openai.Agent."
             )
         return registry.resolve(self.default_model)
+
+
+def _agents(what: str, given: Any) -> list[Agent]:
+    found = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if strangers := [one for one in found if not isinstance(one, Agent)]:
+        raise InvalidInput(f"{what} takes Agent objects, not {strangers[0]!r}.")
+    return found

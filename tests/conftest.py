@@ -23,6 +23,15 @@ settings.load_profile("seeded")
 _PROVIDER_VARIABLES = ("OPENAI_", "AZURE_", "ANTHROPIC_", "AWS_", "GOOGLE_", "GEMINI_", "OLLAMA_")
 
 
+def pytest_itemcollected(item):
+    """A `sampled` test runs in two of its eight pairs of database and mode. The other six are slow."""
+    given = getattr(getattr(item, "callspec", None), "params", {})
+    if item.get_closest_marker("sampled") and {"db", "mode"} <= given.keys():
+        modes = ("run", "a_stream") if len(item.originalname) % 2 else ("a_run", "stream")
+        if (given["db"], given["mode"]) not in zip(("sqlite", "postgres"), modes, strict=True):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(autouse=True)
 def isolated(request, monkeypatch, tmp_path):
     """No test but a live one can reach a real key, a real provider or the user's own database."""

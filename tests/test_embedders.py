@@ -104,6 +104,7 @@ def test_functions_that_differ_have_different_names():
     assert FunctionEmbedder(first, "mine").name == FunctionEmbedder(second, "mine").name
 
 
+@pytest.mark.slow
 def test_a_functions_name_is_the_same_in_a_new_process_which_imports_nothing_heavy():
     code = """
         import sys
@@ -116,6 +117,7 @@ def test_a_functions_name_is_the_same_in_a_new_process_which_imports_nothing_hea
     assert python(code).split() == ["set()", here.name]
 
 
+@pytest.mark.slow
 def test_a_model_swapped_behind_a_function_is_noticed(tmp_path):
     code = """
         import sys

@@ -137,6 +137,7 @@ def test_one_client_serves_many_threads_and_loops(shop):
         assert set(pool.map(ask, [*MODES.values()] * 4)) == {str(pid_of(shop))}
 
 
+@pytest.mark.slow
 def test_a_server_that_dies_mid_call_is_started_again_but_the_call_is_not_repeated(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "dummy-not-for-servers")
     with over_stdio() as shop:

@@ -5,16 +5,17 @@ from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from enum import Enum
-from typing import Literal
+from typing import Literal, TypedDict
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
-from typing_extensions import TypedDict
 
 from pixagent import Agent, InvalidInput, InvalidOutput, MockModel, ProviderError, ToolCall, tool
 from tests.support.helpers import LOOKUP, column, order_status, said
+
+pytestmark = pytest.mark.sampled
 
 
 class Order(BaseModel):
@@ -140,3 +141,22 @@ def test_a_model_that_refuses_a_schema_with_tools_still_gives_a_typed_result(bui
 def test_what_is_no_type_is_refused(cls):
     with pytest.raises(InvalidInput, match="output_cls must be a type"):
         Agent("reader", model=MockModel()).run("Read it.", output_cls=cls)
+
+
+class Box(TypedDict):
+    weight: float | None
+
+
+def test_a_typed_dict_and_no_nan():
+    agent = Agent("reader", model=MockModel(['[{"weight": NaN}]', '[{"weight": 2}]']))
+    assert agent.run("Weigh it.", output_cls=list[Box]).output == [{"weight": 2}]
+
+
+def test_an_end_tool_may_return_a_model_with_aliases():
+    class Person(BaseModel):
+        first_name: str = Field(alias="firstName")
+
+    ada = Person(firstName="Ada")
+    finish = tool(lambda: ada, name="finish", end=True)
+    agent = Agent("reader", model=MockModel([ToolCall("finish")]), tools=[finish], output_cls=Person)
+    assert agent.run("Who?").output == ada

@@ -5,10 +5,22 @@ import json
 
 import pytest
 
-from pixagent import AgentHooks, ApprovalRequired, Media, Plan, ProviderError, ToolCall, ToolError, TurnFailed
+from pixagent import (
+    AgentHooks,
+    ApprovalRequired,
+    InvalidInput,
+    Media,
+    Plan,
+    ProviderError,
+    ToolCall,
+    ToolError,
+    TurnFailed,
+)
 from tests.support.helpers import LOOKUP, column, order_status, said, told
 from tests.support.modes import a_events, events
 from tests.support.scenes import REFUND, query, refunder, rows, transfer
+
+pytestmark = pytest.mark.sampled
 
 CALLS = "SELECT step, purpose, reply FROM pixagent_model_calls WHERE error IS NULL ORDER BY seq"
 APPROVED = '{"approved": true, "feedback": ""}'
@@ -85,6 +97,10 @@ def test_the_draft_after_the_last_round_is_final(build, mode):
     agent = build(["[1]", "Too short.", "[1, 2]"], reflection_rounds=1, output_cls=list[int])
     assert mode(agent, "Count.").output == [1, 2]
     assert "Too short." in said(agent.model.requests[2])[-1]
+
+
+def test_a_draft_with_no_step_left_to_redo_it_is_final(build):
+    assert build(["Soon."], reflection_rounds=1, max_steps=1).run("When?").text == "Soon."
 
 
 def test_a_critic_sees_what_the_draft_rests_on(build, db, mode):
@@ -179,6 +195,25 @@ def test_a_hook_can_refuse_a_call(build, mode):
     assert (mode(agent, "Refund me.", tool_choice="required_first").text, paid) == ("Sorry.", [])
     assert told(agent.model.requests[1])[0].text == "Refunds are closed."
     assert rows(agent.tools_table, "status", "error") == [("denied", "Refunds are closed.")]
+
+
+def test_the_callers_guard_holds_after_a_handoff_to_an_agent_with_hooks(build, mode):
+    class Guard(AgentHooks):
+        async def before_tool(self, context, call):
+            return call.name != "refund"
+
+    paid, own = [], Recorder()
+    billing = build([REFUND, "Sorry."], "billing", tools=[refunder(paid)], hooks=own)
+    triage = build([transfer("billing")], "triage", handoffs=[billing], hooks=Guard())
+    assert (mode(triage, "Refund me.").text, paid) == ("Sorry.", [])
+    assert column(triage.tools_table, "status") == ["ok", "denied"]
+    assert own.seen[0] == ("before_step", 2, "billing")
+
+
+def test_hooks_that_would_never_be_called_are_refused(build):
+    for hooks in (Recorder, [Recorder()], print):
+        with pytest.raises(InvalidInput, match="one instance"):
+            build(hooks=hooks)
 
 
 @pytest.mark.parametrize("name", ["before_step", "before_tool", "after_tool", "after_step"])

@@ -19,6 +19,8 @@ from pixagent import (
 from tests.support.helpers import LOOKUP, column, order_status, said, told
 from tests.support.scenes import PRICE, REFUND, query, refunder, rows, task
 
+pytestmark = pytest.mark.sampled
+
 
 class Finding(BaseModel):
     late: bool
@@ -109,9 +111,26 @@ def test_an_agent_that_calls_itself_stops_at_the_depth_limit(build):
     assert "nested 16 deep" in column(agent.tools_table, "error")[-1]
 
 
-def test_a_sub_agent_in_another_database_is_refused(build, tmp_path):
-    with pytest.raises(InvalidInput, match="another database"):
-        build().can_call(Agent("clerk", model=MockModel(), db=tmp_path / "other.db"))
+def test_a_team_that_cannot_work_is_refused_when_it_is_built(build, tmp_path):
+    boss, stranger = build(), Agent("clerk", model=MockModel(), db=tmp_path / "other.db")
+    for make, complaint in (
+        (lambda: boss.can_call(stranger), "another database"),
+        (lambda: build(tools=[stranger.as_tool()]), "another database"),
+        (lambda: build(critic=stranger), "another database"),
+        (lambda: build(critic="openai/gpt-5"), "critic takes Agent objects"),
+        (lambda: build(handoffs=["clerk"]), "handoffs takes Agent objects"),
+        (lambda: build(tools=[boss]), "as_tool"),
+        (lambda: boss.can_handoff(boss), "to itself"),
+    ):
+        with pytest.raises(InvalidInput, match=complaint):
+            make()
+    assert boss.tools == []
+
+
+def test_naming_a_colleague_twice_adds_one_tool(build):
+    clerk = build(name="clerk")
+    boss = build(handoffs=clerk).can_handoff(clerk).can_call([clerk, clerk])
+    assert [tool.name for tool in boss.tools] == ["clerk", "transfer_to_clerk"]
 
 
 def three_levels(build, paid, scripts):

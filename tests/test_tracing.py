@@ -163,6 +163,7 @@ def test_a_streams_reader_is_outside_its_spans_and_leaving_ends_them(spans, capl
     assert (agent.agent.collect()["status"], caplog.text) == (["cancelled"] * 2, "")
 
 
+@pytest.mark.slow
 def test_nothing_is_imported_without_a_tracer():
     code = """
         import sys

@@ -81,7 +81,8 @@ def _admit(
             raise ToolError("Invalid arguments: they must be one JSON object.")
         values = tool.validate(run.call.arguments)
         refusal = "denied"
-        yield from turn.hook("before_tool", run.call)
+        if not (yield from turn.hook("before_tool", run.call)):
+            raise ToolError("This call was refused and did not run.")
         if (yield from _must_wait(run, tool, values)):
             run.status = "awaiting_approval"
             return None

@@ -17,6 +17,7 @@ from pixagent.events import HandoffEvent, RunResult
 from pixagent.runtime.definition import Definition
 from pixagent.runtime.effects import Flow, Store
 from pixagent.runtime.job import job_for
+from pixagent.runtime.toolset import Toolset
 from pixagent.runtime.turn import Turn
 from pixagent.runtime.window import notice_of
 from pixagent.store import turns
@@ -66,10 +67,14 @@ class Handoff(Tool[..., Any]):
     in_schema = False
 
     def __init__(self, target: Definition, description: str) -> None:
-        about = f"Hand the conversation over to {target.name}, who then answers the user. {description}"
+        about = f"Hand the conversation over to {target.name}, who then answers the user."
+        about += "" if description == target.name else f" {description}"
         transfer = partial(_transfer, target.name)
         super().__init__(transfer, f"transfer_to_{target.name}", about, idempotent=True)
         self.target = target
+
+    def repeats(self, other: Tool[..., Any]) -> bool:
+        return isinstance(other, Handoff) and other.target is self.target
 
 
 def _task(input_task: str) -> None:
@@ -91,7 +96,7 @@ def delegate(
 ) -> Flow[RunResult]:
     from pixagent.runtime.lifecycle import take_turn  # a turn within a turn
 
-    check_same_database(turn.job.definition, target)
+    _check_same_database(turn.job.definition, target)
     job = job_for(target, "run", task, {"turn_id": turn_id, "user_id": turn.job.user_id, **options})
     job.parent = turn
     return (yield from take_turn(job))
@@ -124,7 +129,18 @@ def team_of(definition: Definition) -> dict[str, Definition]:
     return team
 
 
-def check_same_database(caller: Definition, target: Definition) -> None:
+def check_team(definition: Definition, toolset: Toolset) -> None:
+    """Refuse at once what would otherwise reach the model as a failed tool."""
+    if definition.critic:
+        _check_same_database(definition, definition.critic)
+    for tool in toolset.tools.values():
+        if isinstance(tool, SubAgent):
+            _check_same_database(definition, tool.target)
+        elif isinstance(tool, Handoff) and tool.target.name == definition.name:
+            raise InvalidInput(f"{definition.name!r} cannot hand a turn to itself. Leave it out of handoffs.")
+
+
+def _check_same_database(caller: Definition, target: Definition) -> None:
     """Costs, approvals and erasure all follow a turn to its sub-agents by a join."""
     if repr(caller.database) != repr(target.database):
         raise InvalidInput(

@@ -4,6 +4,7 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from pixagent.errors import InvalidInput
 from pixagent.events import StepResult
 from pixagent.messages import ToolCall, ToolResult
 
@@ -36,10 +37,18 @@ class AgentHooks:
         """Called once the reply's tools have run, and before the turn commits."""
         return None
 
-    def before_tool(self, context: StepContext, call: ToolCall) -> Nothing:
-        """Called with valid arguments. Raise `ToolError` to refuse the call and tell the model why."""
+    def before_tool(self, context: StepContext, call: ToolCall) -> Awaitable[bool | None] | bool | None:
+        """Called with valid arguments. To refuse the call, return False, or raise `ToolError` to say why."""
         return None
 
     def after_tool(self, context: StepContext, call: ToolCall, result: ToolResult) -> Nothing:
         """Called once the result is logged."""
         return None
+
+
+def checked_hooks(hooks: Any) -> AgentHooks | None:
+    """A guard that is never called would go unnoticed."""
+    names = [name for name in vars(AgentHooks) if not name.startswith("_")]
+    if hooks is None or (not isinstance(hooks, type) and any(hasattr(hooks, name) for name in names)):
+        return hooks
+    raise InvalidInput(f"hooks must be one instance of an AgentHooks subclass, not {hooks!r}.")

@@ -12,6 +12,7 @@ from pixagent.errors import InvalidInput, InvalidOutput
 from pixagent.messages import Json
 from pixagent.store.contents import Content
 from pixagent.tools.signature import UntitledSchema, problems_in
+from pixagent.tools.typed_dicts import any_typed_dict
 from pixagent.values import dumps, jsonable
 
 # A fence inside a JSON string never ends a line.
@@ -35,7 +36,7 @@ class Output:
         if fenced := _FENCED.match(text, max(text.find("```"), 0)):
             text = fenced[1].strip()
         try:
-            data = json.loads(text)
+            data = json.loads(text, parse_constant=_refuse)
             if self.is_wrapped and isinstance(data, dict) and list(data) == ["value"]:
                 data = data["value"]
             stored = dumps(jsonable(data))
@@ -46,7 +47,7 @@ class Output:
 
     def parse(self, stored: str) -> Any:
         try:
-            return self.adapter.validate_json(stored)
+            return self.adapter.validate_json(stored, by_name=True)  # as a tool's result is logged
         except ValidationError as error:
             raise InvalidOutput(f"It is not a valid {self.name}: {problems_in(error)}") from error
 
@@ -61,7 +62,12 @@ def output_for(cls: Any) -> Output:
         raise InvalidInput(f"output_cls must be a type that JSON can carry: {reason}") from error
 
 
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is no number")
+
+
 @lru_cache(maxsize=256)
+@any_typed_dict()
 def _output_for(cls: Any) -> Output:
     adapter = TypeAdapter(cls)
     schema = adapter.json_schema(schema_generator=UntitledSchema)

@@ -36,9 +36,10 @@ class Critique:
 
 
 def passes_review(turn: Turn, draft: Answer) -> Flow[bool]:
-    """Whether a draft is final. One that follows the last round is, and so is a critic's own verdict."""
+    """Whether a draft is final. One that could not be redone is, and so is a critic's own verdict."""
     actor = turn.actor
-    if turn.reviews >= actor.settings.reflection_rounds or (turn.output and turn.output.cls is Critique):
+    is_last = turn.reviews >= actor.settings.reflection_rounds or turn.step >= turn.settings.max_steps
+    if is_last or (turn.output and turn.output.cls is Critique):
         return True
     turn.reviews += 1
     critique = yield from (_ask_critic(turn, actor.critic, draft) if actor.critic else _ask_self(turn))

@@ -60,7 +60,8 @@ class Turn:
         """The call's overrides are for the agent that was called, not for one that takes over."""
         job = self.job
         self.actor = actor
-        self.hooks = actor.hooks or job.definition.hooks
+        guest = None if actor.hooks is job.definition.hooks else actor.hooks
+        self.hooks = [hooks for hooks in (job.definition.hooks, guest) if hooks is not None]
         self.toolset = job.toolset(actor)
         self.output = output_of(job, actor)
         if actor is job.definition:
@@ -126,8 +127,10 @@ class Turn:
             yield from self.save()
             yield event
 
-    def hook(self, name: str, *arguments: object) -> Flow[None]:
-        if callback := getattr(self.hooks, name, None):
+    def hook(self, name: str, *arguments: object) -> Flow[bool]:
+        """Call the hooks of the agent that was called and of the one that acts. False if one gives that."""
+        agreed = True
+        for callback in [getattr(hooks, name) for hooks in self.hooks if hasattr(hooks, name)]:
             job = self.job
             yield from self.save()
             context = StepContext(
@@ -136,7 +139,9 @@ class Turn:
             with inside(self.leases):
                 outcome = callback(context, *arguments)
             if inspect.isawaitable(outcome):
-                yield from Await(awaited_inside(self.leases, outcome))
+                outcome = yield from Await(awaited_inside(self.leases, outcome))
+            agreed = agreed and outcome is not False
+        return agreed
 
     def spend(self, usage: Usage | None) -> None:
         with _SPENDING:

@@ -57,6 +57,9 @@ class Tool(Generic[P, R]):
             function = function.__func__
         if not callable(function) and not isinstance(function, classmethod):
             hint = " To name one, write @tool(name=...)." if isinstance(function, str) else ""
+            hint += "".join(
+                f" Pass its {way}()." for way in ("as_tool", "list_tools") if hasattr(function, way)
+            )
             raise InvalidInput(f"A tool must be a function, not a {type(function).__name__}.{hint}")
         self.function = function
         self.is_async = is_async(function)
@@ -91,7 +94,10 @@ class Tool(Generic[P, R]):
         name: str, description: str, parameters: Json, fn: Callable[..., Any], **options: Unpack[ToolOptions]
     ) -> "Tool[..., Any]":
         """A tool described by a JSON Schema. `fn` gets the validated arguments as keywords."""
-        return _SchemaTool(fn, ToolSpec(name, clean(description or ""), jsonable(parameters)), **options)
+        schema = jsonable(parameters or {})
+        if not isinstance(schema, dict) or schema.get("type", "object") != "object":
+            raise InvalidInput(f'The parameters of {name!r} must be a JSON Schema whose "type" is "object".')
+        return _SchemaTool(fn, ToolSpec(name, clean(description or ""), schema), **options)
 
     @cached_property
     def spec(self) -> ToolSpec:
