@@ -4,7 +4,7 @@ Whatever interrupts a driver is thrown into the flow, which records the outcome 
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, Generator, Sequence
+from collections.abc import AsyncGenerator, Generator, Iterator, Sequence
 from concurrent.futures import wait
 from contextlib import aclosing, closing
 from dataclasses import dataclass
@@ -18,47 +18,51 @@ from pixagent.threads import spawn
 T = TypeVar("T")
 
 
+@dataclass(slots=True)
+class _Steps(Iterator[Any]):
+    """What a flow yields. Its driver sets `value` or `error` to tell it how each item went."""
+
+    flow: Flow[Any]
+    returned: list[Any]
+    value: Any = None
+    error: BaseException | None = None
+
+    def __next__(self) -> Any:
+        value, error, self.value, self.error = self.value, self.error, None, None
+        try:
+            if error is None:
+                return self.flow.send(value)
+            return self.flow.throw(Abandoned() if isinstance(error, GeneratorExit) else error)
+        except StopIteration as stop:
+            self.returned.append(stop.value)
+            raise
+        except Abandoned:
+            raise StopIteration from None
+
+
 def stream(flow: Flow[Any], returned: list[Any]) -> Generator[Event, None, None]:
     """Drive a flow in this thread. What it returns is added to `returned`."""
-    value, error = None, None
     with closing(flow):
-        while True:
-            try:
-                item = flow.send(value) if error is None else flow.throw(error)
-            except StopIteration as stop:
-                returned.append(stop.value)
-                return
-            except Abandoned:
-                return
-            value, error = None, None
+        for item in (steps := _Steps(flow, returned)):
             try:
                 if isinstance(item, Effect):
-                    value = item.run()
+                    steps.value = item.run()
                 elif isinstance(item, Relay):
                     with closing(item.open()) as items:
                         yield from filter(None, map(item.sift, items))
                 else:
                     yield item
-            except BaseException as raised:
-                error = Abandoned() if isinstance(raised, GeneratorExit) else raised
+            except BaseException as error:
+                steps.error = error
 
 
 async def a_stream(flow: Flow[Any], returned: list[Any]) -> AsyncGenerator[Event, None]:
     """Drive a flow on this event loop. What it returns is added to `returned`."""
-    value, error = None, None
     with closing(flow):
-        while True:
-            try:
-                item = flow.send(value) if error is None else flow.throw(error)
-            except StopIteration as stop:
-                returned.append(stop.value)
-                return
-            except Abandoned:
-                return
-            value, error = None, None
+        for item in (steps := _Steps(flow, returned)):
             try:
                 if isinstance(item, Effect):
-                    value = await item.a_run()
+                    steps.value = await item.a_run()
                 elif isinstance(item, Relay):
                     async with aclosing(item.a_open()) as items:
                         async for piece in items:
@@ -66,8 +70,8 @@ async def a_stream(flow: Flow[Any], returned: list[Any]) -> AsyncGenerator[Event
                                 yield delta
                 else:
                     yield item
-            except BaseException as raised:
-                error = Abandoned() if isinstance(raised, GeneratorExit) else raised
+            except BaseException as error:
+                steps.error = error
 
 
 def run(flow: Flow[T]) -> T:
