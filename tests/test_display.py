@@ -79,7 +79,7 @@ def test_an_agent_and_its_conversations(db):
     assert in_order(ada, "parcel", 'order_status(order_id="A-1")', '"shipped"', "It shipped.")
     assert in_order(agent.conversation("ticket-2"), "awaiting approval", "amount=30", "paused, not in memory")
     assert in_order(agent.conversation("new"), "No turns yet.")
-    assert in_order(agent.search("parcel"), "Where is my parcel?", "ticket-1 · user ada", "hit")
+    assert in_order(agent.search("parcel"), "Where is my parcel?", "user in ticket-1 (ada)", "lookup", "hit")
     assert text(agent.search("nothing")) == "0 hits"
 
 
@@ -169,3 +169,5 @@ def test_values_are_shown_as_a_person_reads_them():
     rows = sql("SELECT 0.000012345 AS cost, 1234567.891 AS big, NULL AS gap, x'0001' AS blob, 9e999 AS inf")
     assert page(rows).xpath("//td/text()") == ["0.00001234", "1234567.89", "<2 bytes>", "inf"]
     assert repr(rows).splitlines()[1].split() == ["0.00001234", "1234567.89", "<2", "bytes>", "inf"]
+    costs = sql("SELECT 0.5 UNION ALL SELECT 0.00125 UNION ALL SELECT NULL UNION ALL SELECT 1e-20")
+    assert page(costs).xpath("//td/text()") == ["0.50000", "0.00125", "1e-20"]

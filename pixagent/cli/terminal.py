@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterable
-from numbers import Number
 
 from rich import box
 from rich.console import Console
@@ -11,7 +10,7 @@ from rich.text import Text
 
 from pixagent.display import figures
 from pixagent.display.timeline import outcome, spans
-from pixagent.store.cells import brief, one_line, printable, text_of
+from pixagent.store.cells import brief, is_numeric, one_line, printable, text_of, texts_of
 from pixagent.store.rows import Rows, extent
 from pixagent.store.traces import Trace
 
@@ -34,7 +33,7 @@ console = Console(highlight=False, markup=False, emoji=False)
 def show_rows(rows: Rows) -> None:
     """As a table if the terminal is wide enough for one, else as a block for each row."""
     shown = rows[:SHOWN_ROWS]
-    columns = [[_cell(name), *map(_cell, shown[name])] for name in shown.columns]
+    columns = [[_cell(name), *map(_cell, texts_of(shown[name]))] for name in shown.columns]
     widths = [max(cell.cell_len for cell in cells) for cells in columns]
     least = [
         max(min(width, _NARROWEST), cells[0].cell_len) for width, cells in zip(widths, columns, strict=True)
@@ -89,9 +88,8 @@ def show_timeline(trace: Trace) -> None:
 def _table(rows: Rows, columns: list[list[Text]], are_short: list[bool]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for name, cells, is_short in zip(rows.columns, columns, are_short, strict=True):
-        is_numeric = any(isinstance(value, Number) and not isinstance(value, bool) for value in rows[name])
         table.add_column(
-            cells[0], justify="right" if is_numeric else "left", overflow="fold", no_wrap=is_short
+            cells[0], justify="right" if is_numeric(rows[name]) else "left", overflow="fold", no_wrap=is_short
         )
     for row in zip(*(cells[1:] for cells in columns), strict=True):
         table.add_row(*row)

@@ -11,7 +11,7 @@ from pixagent.messages import Json
 from pixagent.store.rows import Rows
 
 _FEWEST_DAYS, _MOST_DAYS = 7, 366
-_PANEL, _AXIS, _PLOT, _TOP, _FLOOR = 380, 58, 300, 26, 126  # pixels
+_PANEL, _AXIS, _PLOT, _TOP, _FLOOR = 380, 80, 288, 26, 126  # pixels
 
 
 def usage(rows: Rows) -> Markup:

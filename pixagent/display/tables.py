@@ -2,8 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import datetime
-from numbers import Number
 from typing import Any
 
 from markupsafe import Markup
@@ -25,7 +23,7 @@ from pixagent.display.markup import (
     words,
 )
 from pixagent.messages import Json, ToolCall
-from pixagent.store.cells import brief, number, one_line, text_of
+from pixagent.store.cells import brief, is_numeric, number, one_line, text_of, texts_of
 from pixagent.store.documents import Passage
 from pixagent.store.memory import Hit
 from pixagent.store.rows import SHOWN_ROWS, Rows, extent
@@ -35,14 +33,16 @@ _SHOWN_NODES = 100
 _CELL_CHARACTERS = 300
 _ANSWER_CHARACTERS = 1_500
 _HIT_CHARACTERS = 600
-_ONE_LINE = 24
+_ONE_LINE = 36  # a UUID
 
 
 def plain(rows: Rows, total: int) -> Markup:
     shown, names = rows[:SHOWN_ROWS], rows.columns[:_SHOWN_COLUMNS]
-    styles = {name: "text-align:right" if any(map(_is_number, shown[name])) else "" for name in names}
+    styles = {name: "text-align:right" if is_numeric(shown[name]) else "" for name in names}
     headers = [cell(one_line(brief(name, 80)), style=styles[name], name="th") for name in names]
-    body = [[_value(row[name], styles[name]) for name in names] for row in shown]
+    body = zip(
+        *([_value(text, styles[name]) for text in texts_of(shown[name])] for name in names), strict=True
+    )
     cut = len(rows.columns) > _SHOWN_COLUMNS and extent(len(rows.columns), _SHOWN_COLUMNS, "column")
     return table(headers, body) + muted(figures.joined(extent(total, SHOWN_ROWS), cut or None))
 
@@ -109,20 +109,15 @@ def replay(rows: Rows) -> Markup:
 
 def _origin(hit: Hit | Passage) -> str:
     if isinstance(hit, Hit):
-        owner = hit.user_id and f"user {hit.user_id}"
-        return figures.joined(hit.role, hit.conversation_id, owner, text_of(hit.timestamp))
+        place = f"{hit.role} in {hit.conversation_id}" + (f" ({hit.user_id})" if hit.user_id else "")
+        return figures.joined(place, text_of(hit.timestamp), hit.turn_id)
     places = [f"{name} {hit[name]}" for name in ("page", "row") if hit[name]]
     return figures.joined(brief(hit.source, 200), *places, hit.mime_type)
 
 
-def _is_number(value: object) -> bool:
-    return isinstance(value, Number) and not isinstance(value, bool)
-
-
-def _value(value: object, style: str) -> Markup:
+def _value(text: str, style: str) -> Markup:
     """A short value keeps to one line, and a long one gets room before it wraps."""
-    text = text_of(value)
-    if isinstance(value, datetime) or (len(text) <= _ONE_LINE and "\n" not in text):
+    if len(text) <= _ONE_LINE and "\n" not in text:
         return cell(one_line(text), style=f"white-space:pre;{style}")
     return cell(words(text, _CELL_CHARACTERS, "min-width:180px;max-width:520px"), style=style)
 

@@ -1,7 +1,6 @@
 """Turns as HTML: a conversation as an exchange of messages, and one turn as a timeline."""
 
 from collections.abc import Sequence
-from datetime import datetime
 
 from markupsafe import Markup
 
@@ -49,13 +48,18 @@ def conversation(traces: Sequence[Trace]) -> Markup:
 
 def turn(trace: Trace) -> Markup:
     found = list(spans(trace))
-    shown, start = found[:_SHOWN_SPANS], found[0].start
-    length = max(_ms(start, span.start) + (span.duration_ms or 0) for span in shown) or 1
-    rows = [_row(span, _ms(start, span.start) / length, (span.duration_ms or 0) / length) for span in shown]
+    shown = found[:_SHOWN_SPANS]
+    starts = [(span.start - shown[0].start).total_seconds() * 1000 for span in shown]
+    ends = [start + (span.duration_ms or 0) for start, span in zip(starts, shown, strict=True)]
+    length, rows = max(ends) or 1, []
+    for index, span in enumerate(shown):  # a bar covers those under it, waits included
+        after = next((n for n in range(index + 1, len(shown)) if shown[n].depth <= span.depth), len(shown))
+        rows.append(_row(span, starts[index] / length, (max(ends[index:after]) - starts[index]) / length))
+    headers = ["step", "", cell("time", style="text-align:right", name="th"), "tokens and cost"]
     return tag(
         "div",
         _exchange(trace, Gallery(), with_tools=False),
-        table(["step", "", "time", "tokens and cost"], rows, "width:100%"),
+        table(headers, rows, "width:100%"),
         muted(extent(len(found), _SHOWN_SPANS, "step") if len(found) > _SHOWN_SPANS else ""),
         style="max-width:900px",
     )
@@ -108,6 +112,8 @@ def _tool(run: ToolRun, gallery: Gallery) -> Markup:
 def _row(span: Span, offset: float, share: float) -> list[Markup]:
     label = badge(span.status, RED_TINT) + one_line(brief(span.label, 80))
     label = tag("b", label) if span.kind == "agent" else label
+    if span.kind == "model" and span.text:
+        label += tag("span", f" → {one_line(brief(span.text, 40))}", style="opacity:.7")
     step = folded(label, words(span.text, _RESULT_CHARACTERS, "opacity:.8")) if span.text else label
     bar = (
         f"margin:4px 0 0 {min(max(offset, 0), 0.99):.1%};width:{max(share, 0.01):.1%};height:10px;"
@@ -119,7 +125,3 @@ def _row(span: Span, offset: float, share: float) -> list[Markup]:
         cell(figures.duration(span.duration_ms), style="white-space:nowrap;text-align:right"),
         cell(span.spent, style="white-space:nowrap"),
     ]
-
-
-def _ms(start: datetime, end: datetime) -> float:
-    return (end - start).total_seconds() * 1000

@@ -1,9 +1,11 @@
 """A stored value as a person reads it."""
 
 import re
+from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal
 from math import floor, log10
+from numbers import Number
 
 from pixagent.values import dumps, jsonable
 
@@ -25,6 +27,24 @@ def text_of(value: object) -> str:
         case bytes() | memoryview():
             return f"<{len(value):,} bytes>"
     return str(value)
+
+
+def texts_of(column: Sequence[object]) -> list[str]:
+    """A column's values. Its fractions get the same number of places, so that their points line up."""
+    texts = [text_of(value) for value in column]
+    fractions = {
+        index: value
+        for index, value in enumerate(column)
+        if isinstance(value, float | Decimal) and "e" not in texts[index]
+    }
+    places = max((len(texts[index].partition(".")[2]) for index in fractions), default=0)
+    return [
+        f"{fractions[index]:.{places}f}" if index in fractions else text for index, text in enumerate(texts)
+    ]
+
+
+def is_numeric(column: Sequence[object]) -> bool:
+    return any(isinstance(value, Number) and not isinstance(value, bool) for value in column)
 
 
 def number(value: float, digits: int = 4, places: int = 2) -> str:
