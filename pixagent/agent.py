@@ -33,7 +33,6 @@ from pixagent.store.erasure import Erased
 from pixagent.store.location import Location, connect
 from pixagent.store.memory import Filter, Hit
 from pixagent.store.read import Table, table_of
-from pixagent.store.records import now
 from pixagent.store.reports import DailyUsage
 from pixagent.store.rows import Rows
 from pixagent.threads import in_thread
@@ -315,10 +314,7 @@ class Agent(Calls):
 
     def prune(self, older_than: timedelta | datetime) -> Erased:
         """Delete the threads that have been idle for that long, or since that moment."""
-        if not isinstance(older_than, timedelta | datetime):
-            raise InvalidInput("older_than must be a timedelta, such as timedelta(days=30), or a datetime.")
-        before = now() - older_than if isinstance(older_than, timedelta) else older_than.astimezone()
-        agent = self._definition.registration.agent
+        agent, before = self._definition.registration.agent, erasure.cutoff(older_than)
         leases.recover(self._database)
         return self._database.write(lambda tx: erasure.erase(tx, erasure.idle_since(tx, agent, before)))
 

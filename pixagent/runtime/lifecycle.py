@@ -16,7 +16,7 @@ from pixagent.runtime.results import run_result
 from pixagent.runtime.tracing import traced_turn
 from pixagent.runtime.turn import Turn, output_of
 from pixagent.search.background import embed_soon
-from pixagent.store import leases, teams, turns
+from pixagent.store import teams, turns
 from pixagent.store.holders import Lease
 from pixagent.store.transaction import Transaction
 from pixagent.store.turns import Stored
@@ -89,9 +89,8 @@ def _pause(turn: Turn) -> Flow[ApprovalRequired]:
     """Give up the conversation, keeping all that the turn has done."""
 
     def pause(tx: Transaction) -> list[PendingCall]:
-        leases.lock(tx, turn.lease.conversation)
-        leases.fence(tx, turn.lease)
         turns.abandon(tx, turn.lease, list(turn.unsaved), turn.bodies, "paused", None, turn.elapsed_ms)
+        turns.check_ended(tx, turn.lease, turn.record.id, "paused")
         return teams.pending(tx, [turn.record.id])
 
     calls = yield from Store(turn.database, pause, synced=True)

@@ -21,6 +21,12 @@ Bodies: TypeAlias = dict[str, Any]
 _LOAD = select(contents).where(among(contents.c.digest, "digests"))
 _HELD = select(holds.c.digest).where(holds.c.turn == bindparam("turn"))
 _USES = (holds.c.digest, configs.c.prompt, configs.c.toolset, conversations.c.prompt)
+_LOCK = (
+    select(contents.c.digest)
+    .where(among(contents.c.digest, "digests"))
+    .order_by(contents.c.digest)
+    .with_for_update(key_share=True)
+)
 _SWEEP = delete(contents).where(
     among(contents.c.digest, "digests"), *(~exists().where(use == contents.c.digest) for use in _USES)
 )
@@ -94,4 +100,6 @@ def held_by(tx: Transaction, turn: int) -> Bodies:
 
 def sweep(tx: Transaction, digests: Iterable[str | None]) -> int:
     """Delete those of the contents that nothing uses any more."""
-    return tx.run(_SWEEP, digests=set(filter(None, digests)))
+    wanted = set(filter(None, digests))
+    tx.all(_LOCK, digests=wanted)  # or two that give up the same content would each see the other's use
+    return tx.run(_SWEEP, digests=wanted)

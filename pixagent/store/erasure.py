@@ -1,13 +1,17 @@
 """Deletes conversations with all that hangs on them, and nothing that another one still needs."""
 
+import time
 from collections.abc import Collection
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import TypedDict
 
-from sqlalchemy import Column, bindparam, delete, exists, func, select, update
+from sqlalchemy import Column, Select, bindparam, delete, exists, func, select, update
 
+from pixagent.errors import InvalidInput
 from pixagent.store import contents, memory
 from pixagent.store.columns import among
+from pixagent.store.leases import make_up_for
+from pixagent.store.records import now
 from pixagent.store.schema import (
     agents,
     configs,
@@ -35,7 +39,12 @@ class Erased(TypedDict):
     attachments: int
 
 
-_OF_AGENT = select(conversations.c.id).where(conversations.c.agent == bindparam("agent"))
+_OF_AGENT = (
+    select(conversations.c.id)
+    .where(conversations.c.agent == bindparam("agent"))
+    .order_by(conversations.c.id)
+    .with_for_update()
+)
 _OF_USER = _OF_AGENT.where(conversations.c.user_id == bindparam("user_id"))
 _IDLE = _OF_AGENT.where(
     conversations.c.active_at < bindparam("before"),
@@ -67,17 +76,27 @@ _ATTACHMENTS = select(func.count()).where(
 
 
 def of_user(tx: Transaction, agent: int, user_id: str) -> list[int]:
-    return tx.scalars(_OF_USER, agent=agent, user_id=user_id)
+    return _locked(tx, _OF_USER, agent=agent, user_id=user_id)
+
+
+def cutoff(older_than: timedelta | datetime) -> datetime:
+    """A negative age would match every thread. A time without a zone is local."""
+    if isinstance(older_than, datetime):
+        return older_than.astimezone()
+    if isinstance(older_than, timedelta) and older_than >= timedelta(0):
+        return now() - older_than
+    raise InvalidInput("older_than must be a positive timedelta, such as timedelta(days=30), or a datetime.")
 
 
 def idle_since(tx: Transaction, agent: int, before: datetime) -> list[int]:
-    return tx.scalars(_IDLE.with_for_update(), agent=agent, before=before)
+    return tx.scalars(_IDLE, agent=agent, before=before)
 
 
 def erase(tx: Transaction, ids: Collection[int], *, sub_agents: bool = True) -> Erased:
     """A turn that is running in one of these conversations loses its lease, and so cannot commit."""
     erased = Erased(conversations=0, turns=0, messages=0, model_calls=0, tool_calls=0, attachments=0)
     digests: set[str] = set()
+    start = time.monotonic()
     while ids:
         digests.update(tx.scalars(_LOCK, ids=ids))
         _delete(tx, leases.c.conversation, ids)
@@ -97,17 +116,26 @@ def erase(tx: Transaction, ids: Collection[int], *, sub_agents: bool = True) -> 
     before = tx.scalars(_ATTACHMENTS, digests=digests)[0]
     contents.sweep(tx, digests)
     erased["attachments"] = before - tx.scalars(_ATTACHMENTS, digests=digests)[0]
+    make_up_for(tx, time.monotonic() - start)
     return erased
 
 
 def reset(tx: Transaction, agent: int) -> None:
     """Delete one agent's conversations and definitions. Its sub-agents keep their own turns."""
     tx.all(select(agents.c.id).where(agents.c.id == agent).with_for_update())
-    erase(tx, tx.scalars(_OF_AGENT, agent=agent), sub_agents=False)
+    erase(tx, _locked(tx, _OF_AGENT, agent=agent), sub_agents=False)
     gone = tx.all(
         delete(configs).where(configs.c.agent == agent).returning(configs.c.prompt, configs.c.toolset)
     )
     contents.sweep(tx, [digest for row in gone for digest in row])
+
+
+def _locked(tx: Transaction, query: Select[int], **params: object) -> list[int]:
+    """Ask until the answer stays the same, since a thread may be forked until it is locked."""
+    before = None
+    while (ids := tx.scalars(query, **params)) != before:
+        before = ids
+    return ids
 
 
 def _delete(tx: Transaction, column: Column[int], ids: Collection[int]) -> int:

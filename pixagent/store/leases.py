@@ -15,7 +15,7 @@ from pixagent.store.columns import Clock
 from pixagent.store.database import Database
 from pixagent.store.holders import EXPIRY, RENEW_SECONDS, Lease, is_gone, this_process
 from pixagent.store.records import now
-from pixagent.store.schema import configs, conversations, leases, tool_calls, turns
+from pixagent.store.schema import configs, conversations, leases, spans, tool_calls, turns
 from pixagent.store.transaction import Row, Transaction
 
 _STATE = [column for column in conversations.c if column.name not in ("created_at", "active_at", "metadata")]
@@ -43,6 +43,10 @@ _RELEASE = delete(leases).where(*_this).returning(leases.c.turn)
 _EVICT = _RELEASE.where(leases.c.expires == bindparam("seen"))
 UPDATE_TURN = update(turns).where(turns.c.id == bindparam("turn"))
 UPDATE_CONVERSATION = update(conversations).where(conversations.c.id == bindparam("conversation"))
+# A conversation that has only been labelled belongs to whoever takes its first turn.
+_CLAIM = UPDATE_CONVERSATION.where(
+    *(~exists().where(table.c.conversation == conversations.c.id) for table in (turns, spans))
+).returning(*_STATE)
 _of_turn = tool_calls.c.turn == bindparam("of")
 _ORPHAN_CALLS = update(tool_calls).where(_of_turn, tool_calls.c.status == "running").values(status="unknown")
 _RAN_TOOLS = select(exists().where(_of_turn, tool_calls.c.attempt.is_not(None)).label("ran"))
@@ -84,6 +88,8 @@ def enter(tx: Transaction, lease: Lease, address: Address) -> Place | Waiting:
     if not tx.all(_HAS_CONFIG, config=address.config):
         raise StaleConfig
     conversation = conversation or create(tx, address)
+    if conversation.user_id is None and address.user_id is not None:
+        conversation = tx.first(_CLAIM, conversation=conversation.id, user_id=address.user_id) or conversation
     check_owner(conversation, address.user_id)
     lease.conversation = conversation.id
     while (head := tx.first(_HEAD, held=conversation.id)) and head.token != lease.token:

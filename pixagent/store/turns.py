@@ -38,7 +38,7 @@ _COMPLETE = UPDATE_TURN.values(
     duration_ms=func.coalesce(turns.c.duration_ms, 0) + bindparam("elapsed_ms"),
 )
 _IS_MINE = select(turns.c.id).where(
-    turns.c.id == bindparam("turn"), turns.c.attempt == bindparam("by"), turns.c.status == "completed"
+    turns.c.id == bindparam("turn"), turns.c.attempt == bindparam("by"), turns.c.status == bindparam("status")
 )
 _SETTLE = (
     update(tool_calls)
@@ -204,9 +204,8 @@ def commit(
     record, conversation = started.record, started.conversation
     leases.lock(tx, conversation.id)
     if leases.release(tx, lease) is None:
-        if tx.all(_IS_MINE, turn=record.id, by=lease.token):  # only the acknowledgement was lost
-            return
-        raise leases.lost()
+        check_ended(tx, lease, record.id, "completed")  # perhaps only the acknowledgement was lost
+        return
     save(tx, record.id, entries, bodies, record.answer)
     remember(tx, conversation, [record], stop_reason, elapsed_ms)
     if conversation.untold and started.has_told:
@@ -268,6 +267,12 @@ def abandon(
     if released and released.turn is not None and lease.conversation is not None:
         save(tx, released.turn, entries, bodies)
         leases.roll_back(tx, lease.conversation, released.turn, status, error, elapsed_ms)
+
+
+def check_ended(tx: Transaction, lease: Lease, turn: int, status: str) -> None:
+    """Fail unless it was this lease that brought the turn to this status."""
+    if not tx.all(_IS_MINE, turn=turn, by=lease.token, status=status):
+        raise leases.lost()
 
 
 def find(tx: Transaction, agent: int, turn_id: str) -> Row:
