@@ -56,9 +56,12 @@ def test_a_table_reads_the_same_however_it_was_saved(data):
         ("1,tea\n2,jam\n", [(1, "1 | tea"), (2, "2 | jam")]),
         ("a,b\nx,y\nhot, sweet,z\np,q", [(2, "a: x\nb: y"), (3, "hot | sweet | z"), (4, "a: p\nb: q")]),
         ("a,b\nhot, sweet,z\n", [(1, "a | b"), (2, "hot | sweet | z")]),
-        ("Who,,,Pay\na,b,c,d\nw,x,y,z", [(1, "Who | Pay"), (3, "a: w\nb: x\nc: y\nd: z")]),
+        ("Who,,,Pay\na,b,c,d\nw,x,y,z\n", [(1, "Who | Pay"), (3, "a: w\nb: x\nc: y\nd: z")]),
         ('a\tb\n"x\ty"\tz\n', [(2, "a: x\ty\nb: z")]),
-        ("note\nhot, sweet\ncold\nflat", [(2, "note: hot, sweet"), (3, "note: cold"), (4, "note: flat")]),
+        ("note\nhot, sweet\ncold\nflat", [(1, "note"), (2, "hot, sweet"), (3, "cold"), (4, "flat")]),
+        ("From,Shop\n\na,b\nx,1", [(1, "From | Shop"), (4, "a: x\nb: 1")]),
+        ("Who,,Pay\na,b,c\nx,y,1", [(1, "Who | Pay"), (3, "a: x\nb: y\nc: 1")]),
+        ("a,b\nx,n/a\ny,1", [(2, "a: x\nb: n/a"), (3, "a: y\nb: 1")]),
         ('a\tb\n"Hi" she said\t5" nail\n', [(2, 'a: "Hi" she said\nb: 5" nail')]),
         ("a,b\n", [(1, "a | b")]),
     ],
@@ -105,7 +108,7 @@ def test_markdown_is_split_at_its_headings():
 
 def test_html_is_read_as_it_is_seen():
     page = """<title>Shop</title><style>p {}</style><script>let a = "<p>no</p>"</script><!-- no -->
-        <H1>Re<em>turns</em></H1><p>Up to <b>10</b><sup>3</sup> days &amp;
+        <H1>Re<em>turns</em><a>¶</a></H1><p>Up to <b>10</b><sup>3</sup> days &amp;
         more.<br>Keep it.<img alt="A box"><table><tr><th>Item<th>Size<th>Fee<tr><td><p>Sofa<td><td>£25</table>
         <pre>a\n  b</pre><ul><li>one<li>two</ul></body></html>After"""
     body = "Up to 10^3 days & more.\nKeep it. A box\n\nItem | Size | Fee\nSofa | | £25\n\na\n  b\n\none\ntwo"
@@ -174,4 +177,4 @@ def test_a_bad_file_gets_its_reason(name, make, reason):
 def test_what_is_too_large_is_refused():
     assert "250,000 rows" in read("a.csv", "a\n" + "x\n" * 250_001)
     assert "unpacks to over" in read("a.pdf", pdf("x" * 21 * 2**20))
-    assert "unpacks to over" in read("a.docx", archive(b" " * 101 * 2**20))
+    assert "unpacks to over" in read("a.docx", archive(b" " * 41 * 2**20))

@@ -1,6 +1,6 @@
 """Turns a file's bytes into sections of text, each with its place in the file.
 
-A reader raises `Unreadable` rather than guess, and it drops no text without saying so. Readers know
+A reader raises `Unreadable` rather than guess; docs/knowledge.md lists what each leaves out. Readers know
 nothing of databases or models. Their parsers are imported on first use.
 """
 

@@ -16,6 +16,7 @@ _PARAGRAPHS = (
 _LINES = "br li tr dt dd caption figcaption address summary details form legend option"
 # The line ends that a tag puts on each side of its text.
 _BREAKS = dict.fromkeys(_LINES.split(), 1) | dict.fromkeys([*_PARAGRAPHS.split(), *_HEADINGS], 2)
+_PERMALINKS = ("#", "¶")
 _SPACE = re.compile(r"\s+")
 
 
@@ -68,7 +69,7 @@ class _Page:
         if self._unseen:
             return
         if self._title is not None:
-            self._title.append(text)
+            self._title.append("" if text.strip() in _PERMALINKS else text)
             return
         if not self._preformatted:
             text = _SPACE.sub(" ", text)

@@ -12,7 +12,7 @@ from pixagent.search.readers.sections import File, Section, Unreadable
 
 MAX_PAGES = 10_000
 MAX_PAGE_BYTES = 20 * 2**20
-MAX_UNPACKED_BYTES = 100 * 2**20
+MAX_UNPACKED_BYTES = 40 * 2**20  # the parser takes about 50 times as much memory
 _WORD_STYLES = "p.Title => h1:fresh\ncomment-reference => sup"
 
 
@@ -37,7 +37,7 @@ def read_pdf(file: File) -> Iterator[Section]:
 
 
 def read_word(file: File) -> Iterator[Section]:
-    """Tracked changes count as accepted. Footnotes, comments and text boxes are read too."""
+    """Tracked changes count as accepted. Notes and comments are read; page headers and footers are not."""
     with needs("knowledge"):
         import mammoth  # type: ignore[import-untyped]
 

@@ -6,13 +6,14 @@ import re
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, dropwhile, islice, pairwise
+from itertools import chain, dropwhile, islice
 
 from pixagent.search.readers.sections import File, Section, Unreadable
 from pixagent.search.readers.text import decoded
 
 _SEPARATORS = "\t;,|"
 _SAMPLE_ROWS = 200
+_TITLE_ROWS = 12
 _SAMPLE_CHARACTERS = 1_000_000
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d")
@@ -94,19 +95,28 @@ def _widths(text: str, separator: str) -> list[int]:
 
 
 def _header(rows: list[Row]) -> Row:
-    """The first row that is as wide as most are, unless it holds a number or nothing follows it."""
+    """The first row that is as wide as most are, unless it holds a number or nothing follows it. In a
+    single column, a name cannot be told from a title or a value."""
     widths = Counter(len(cells) for _, cells in rows)
     usual = max(widths, key=lambda width: (widths[width] * width, width), default=0)
-    for (number, cells), (_, below) in pairwise(rows):
-        if len(cells) >= usual and not _groups(cells, below):
-            return (0, []) if _holds_number(cells) else (number, cells)
-    return 0, []
+    wide = [row for row in rows[:-1] if len(row[1]) >= usual > 1]
+    if not wide or _holds_number(wide[0][1]):
+        return 0, []
+    return _lower_header(rows[rows.index(wide[0]) :][:_TITLE_ROWS]) or wide[0]
 
 
-def _groups(cells: list[str], below: list[str]) -> bool:
-    """Whether a row only labels groups of the columns that the row below it names."""
-    labels, names = set(cells) - {""}, set(below) - {""}
-    return len(labels) <= len(cells) / 2 < len(names) == len(below) > 2 and not _holds_number(below)
+def _lower_header(rows: list[Row]) -> Row | None:
+    """A row of names that stands under labels for groups of columns, or under titles and an empty row."""
+    for (above_at, above), (at, cells), (below_at, below) in zip(rows, rows[1:], rows[2:], strict=False):
+        if _holds_number(cells):
+            break
+        labels = len(set(above) - {""})
+        is_grouped = above is rows[0][1] and labels < len(above) - (not above[0])
+        is_apart = at - above_at > 1 == below_at - at
+        is_unlike_data = _holds_number(below) or (is_grouped and labels <= len(cells) / 2)
+        if (is_grouped or is_apart) and is_unlike_data and len(set(cells) - {""}) >= len(rows[0][1]):
+            return at, cells
+    return None
 
 
 def _holds_number(cells: list[str]) -> bool:
