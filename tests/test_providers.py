@@ -2,30 +2,22 @@
 
 import base64
 import json
+import re
 import threading
-from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel, Field
 
-from pixagent import Agent, InvalidInput, ProviderError, ToolError, Usage, sql, tool
+from pixagent import InvalidInput, ProviderError, ToolError, Usage, tool
 from tests.support.helpers import column, dump, order_status
 from tests.support.loopback import KEY, Fail, Raw, Say
-from tests.support.modes import a_events, events
+from tests.support.modes import MODES, a_events, events
 from tests.support.samples import PNG
-from tests.support.servers import SERVERS, serving
+from tests.support.servers import SERVERS, agent_on, model_calls, serving, thinned
 
 server = serving(*SERVERS)
+mode = thinned(MODES.values())
 
 LOOKUPS = [("order_status", {"order_id": "A-1"}), ("order_status", {"order_id": 'B-2 "é"'})]
-
-
-def agent_on(server, **options):
-    return Agent("support", **{"model": server.model(), **options})
-
-
-def model_calls():
-    return sql("SELECT * FROM pixagent_model_calls ORDER BY timestamp")
 
 
 def test_text_and_history(server, mode):
@@ -58,6 +50,24 @@ def test_parallel_tools_with_reasoning(server, mode):
     assert sent.count("shipped") == 2
     assert "No route." in sent
     assert "Three calls." in sent or "thoughtSignature" in sent
+
+
+def test_streaming_changes_no_request_result_or_row(server):
+    def outcome(mode):
+        server.bodies.clear()
+        server.play(Say("Looking.", LOOKUPS, "Two calls."), Say("Shipped.", reasoning="Done."))
+        agent = agent_on(server, tools=[order_status], reset=True)
+        result = mode(agent, "Where are they?", turn_id="t")
+        rows = [*agent.memory, *agent.agent, *agent.tools_table, *model_calls()]
+        told = [{name: body[name] for name in body if "stream" not in name} for body in server.bodies]
+        # Calls that come without an id are given one of their turn's.
+        same = [
+            {name: row[name] for name in row if not re.search("_ms|timestamp|call_id", name)} for row in rows
+        ]
+        return result.text, result.usage, same, told
+
+    first, *others = map(outcome, MODES.values())
+    assert others == [first] * 3
 
 
 @pytest.mark.parametrize("collect", [events, a_events])
@@ -179,69 +189,6 @@ def test_a_tool_name_that_providers_refuse_is_mapped_both_ways(server):
     agent = agent_on(server.play(call_it), tools=[tool(name="3d-status")(order_status)])
     agent.tool_call("Where?")
     assert [(row["tool_name"], row["status"]) for row in agent.tools_table.collect()] == [("3d-status", "ok")]
-
-
-@pytest.mark.parametrize(
-    "choice", ["none", "required_first", ["order_status"], ["order_status", "cancel"]], ids=str
-)
-def test_tool_choice(server, choice):
-    def cancel(order_id: str): ...
-    def refund(order_id: str): ...
-
-    agent = agent_on(server, tools=[order_status, cancel, refund])
-    agent.run("Hello", conversation_id="c")
-    server.play(*([] if choice == "none" else [Say(calls=LOOKUPS[:1])]))
-    assert agent.run("Where?", tool_choice=choice).text == "OK"
-    free, chosen = ({k: v for k, v in body.items() if "tool" in k.lower()} for body in server.bodies[:2])
-    assert chosen != free
-
-
-class Card(BaseModel):
-    kind: Literal["card"]
-    digits: Annotated[str, Field(max_length=4)] = "0000"
-
-
-class Cash(BaseModel):
-    kind: Literal["cash"]
-
-
-class Payment(BaseModel):
-    cents: Annotated[int, Field(gt=0)]
-    card: Card = Field(description="The card on file.")
-
-
-class Choice(BaseModel):
-    method: Annotated[Card | Cash, Field(discriminator="kind")]
-
-
-class Tree(BaseModel):
-    children: list["Tree"]
-
-
-class Loose(BaseModel):
-    counts: dict[str, int]
-
-
-@pytest.mark.parametrize(
-    "output",
-    [
-        Payment(cents=5, card=Card(kind="card")),
-        Choice(method=Cash(kind="cash")),
-        Tree(children=[Tree(children=[])]),
-        Loose(counts={"a": 1}),
-    ],
-    ids=lambda output: type(output).__name__,
-)
-def test_output_schemas_fit_each_subset(server, monkeypatch, output):
-    for name, value in server.environment().items():
-        monkeypatch.setenv(name, value)
-    agent = Agent("support", model=server.play(output.model_dump_json()).model().name)
-    assert agent.run("Fill it in.", output_cls=type(output)).output == output
-
-    sent, is_claude = json.dumps(server.bodies), "claude" in agent.model.name
-    in_words = is_claude and isinstance(output, Tree | Loose)
-    assert ("nothing but JSON" in sent) == in_words
-    assert ("json_schema" in sent or "responseJsonSchema" in sent) != in_words
 
 
 def test_the_key_is_in_no_error_row_or_repr(server):

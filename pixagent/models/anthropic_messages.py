@@ -47,6 +47,7 @@ class AnthropicModel(PostingModel):
     path = "/v1/messages"
     key_variable = "ANTHROPIC_API_KEY"
     url_variable = "ANTHROPIC_BASE_URL"
+    headers_variable = "ANTHROPIC_CUSTOM_HEADERS"
     # Its limits of 10 MB an image and 32 MB a request count base64.
     media_limits = dict.fromkeys(IMAGE_TYPES, 7_500_000) | {PDF: 24_000_000}
     call_id_pattern = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -61,9 +62,12 @@ class AnthropicModel(PostingModel):
             import anthropic
         return anthropic
 
+    def key_header(self) -> dict[str, str]:
+        return {"X-Api-Key": self.api_key() or ""}
+
     def connect(self, asynchronous: bool) -> Any:
         client_cls = self.sdk.AsyncAnthropic if asynchronous else self.sdk.Anthropic
-        client = client_cls(**self.client_options(), open_telemetry=False)
+        client = client_cls(**self.client_options(asynchronous), open_telemetry=False)
         if not (client.api_key or client.auth_token or client.credentials):
             raise self.missing_key()
         return client

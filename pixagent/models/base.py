@@ -2,14 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Generator
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
+from pixagent.errors import ProviderError
 from pixagent.events import Delta, ReasoningEvent, TextEvent
-from pixagent.messages import Json, Media, Reasoning, Reply, Request, Text, Usage
+from pixagent.messages import Json, Media, Reasoning, Reply, Request, StopReason, Text, ToolCall, Usage
 from pixagent.models.prices import Price
 from pixagent.threads import in_thread, iterate_in_thread
 
 Feature: TypeAlias = Literal["forced_tools", "tool_subset", "output_schema", "output_schema_with_tools"]
+_STOP_REASONS = get_args(StopReason)
 
 
 class Model(ABC):
@@ -34,7 +36,7 @@ class Model(ABC):
 
     def stream(self, request: Request) -> Generator[Delta | Reply, None, None]:
         """Yield deltas, then the whole reply. A stream that ends with no reply counts as cut."""
-        reply = self.complete(request)
+        reply = checked_reply(self, self.complete(request))
         for part in reply.parts:
             if isinstance(part, Text | Reasoning):
                 yield TextEvent(part.text) if isinstance(part, Text) else ReasoningEvent(part.text)
@@ -63,6 +65,11 @@ class Model(ABC):
         """Who can read this model's opaque data."""
         return self.name
 
+    @property
+    def service(self) -> str:
+        """Who serves this model. A fallback gets the agent's model settings only if that is the same."""
+        return self.name.partition("/")[0]
+
     def secrets(self) -> list[str]:
         """The strings to hide should an error quote them."""
         return []
@@ -73,3 +80,17 @@ class Model(ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
+
+
+def checked_reply(model: Model, reply: object) -> Reply:
+    """What a model of the user's own gave, which would otherwise be stored as an empty answer."""
+    if (
+        isinstance(reply, Reply)
+        and reply.stop_reason in _STOP_REASONS
+        and isinstance(reply.parts, tuple | list)
+        and all(isinstance(part, Text | Reasoning | ToolCall) for part in reply.parts)
+    ):
+        return reply
+    raise ProviderError(
+        f"{model.name} must give a reply such as Reply((Text('Hi.'),), 'stop'), not {repr(reply)[:200]}."
+    )

@@ -50,6 +50,7 @@ _TYPES = (
     *(f"video/{name}" for name in ("mp4", "mpeg", "quicktime", "webm", "x-msvideo", "x-flv", "3gpp")),
 )
 _MODES = {"auto": "AUTO", "required": "ANY", "none": "NONE"}
+_STANDARD_BASE64 = str.maketrans("-_", "+/")  # in a stream, the SDK rewrites bytes in the URL-safe alphabet
 # Google's stand-in for the signature of a call that another model made.
 _UNSIGNED = base64.b64encode(b"skip_thought_signature_validator").decode()
 
@@ -223,7 +224,8 @@ def _wire(part: Part, ids: dict[str, Json]) -> Json | None:
 
 
 def _part(part: Json) -> Part | None:
-    opaque = {"thoughtSignature": part["thoughtSignature"]} if part.get("thoughtSignature") else {}
+    signature = (part.get("thoughtSignature") or "").translate(_STANDARD_BASE64)
+    opaque = {"thoughtSignature": signature} if signature else {}
     if call := part.get("functionCall"):
         opaque |= {"id": call["id"]} if call.get("id") else {}
         return ToolCall(call["name"], call.get("args") or {}, call.get("id", ""), opaque or None)

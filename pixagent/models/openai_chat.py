@@ -167,11 +167,11 @@ class OllamaModel(OpenAIChatModel):
     media_limits = dict.fromkeys(("image/png", "image/jpeg", "image/webp"), 20_000_000)
 
     def __init__(self, model_id: str, *, base_url: str | None = None, **options: Any) -> None:
-        host = (os.environ.get("OLLAMA_HOST") or "localhost").rstrip("/")
+        host = (base_url or os.environ.get("OLLAMA_HOST") or "localhost").rstrip("/").removesuffix("/v1")
         if "://" not in host:
             host = f"http://{host}" if re.search(r":\d+$", host) else f"http://{host}:11434"
         options.setdefault("requires_finish_reason", False)
-        super().__init__(model_id, base_url=base_url or f"{host}/v1", **options)
+        super().__init__(model_id, base_url=f"{host}/v1", **options)
         self._is_at_default = base_url is None
         self.refuses |= {"forced_tools"}
 
@@ -294,12 +294,20 @@ class _Decoder(StreamDecoder):
                 last[key] = last.get(key, "") + value if key in ("text", "summary", "signature") else value
 
     def _add_call(self, fragment: Json, function: Json) -> None:
-        """Fragments join by index, but some servers give every call the same index and a new id."""
+        """Fragments join by index, but some servers give every call the same one."""
         index, call_id, name = fragment.get("index"), fragment.get("id"), function.get("name")
-        call = self.open_calls.get(index)
-        if call is None or (name and call_id and call["id"] and call_id != call["id"]):
+        call, arguments = self.open_calls.get(index), as_text(function.get("arguments") or "")
+        if call is None or (name and _is_another(call, call_id, arguments)):
             call = self.open_calls[index] = {"id": None, "name": "", "extra_content": None, "arguments": []}
             self.calls.append(call)
         for key, value in (("id", call_id), ("name", name), ("extra_content", fragment.get("extra_content"))):
             call[key] = call[key] or value or ""
-        call["arguments"].append(as_text(function.get("arguments") or ""))
+        call["arguments"].append(arguments)
+
+
+def _is_another(call: Json, call_id: str | None, arguments: str) -> bool:
+    """Whether a fragment that names a tool starts a new call. Some servers repeat the name on every one."""
+    if call_id and call["id"]:
+        return bool(call_id != call["id"])
+    so_far = "".join(call["arguments"]) if arguments.startswith("{") else ""
+    return bool(so_far) and isinstance(parse_arguments(so_far), dict)

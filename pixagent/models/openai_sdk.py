@@ -1,6 +1,7 @@
 """What OpenAI's two APIs share: the client, and the parts that both spell alike."""
 
 import mimetypes
+import os
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
@@ -16,6 +17,8 @@ from pixagent.models.wire import encoded
 class OpenAIBase(PostingModel):
     key_variable = "OPENAI_API_KEY"
     url_variable = "OPENAI_BASE_URL"
+    headers_variable = "OPENAI_CUSTOM_HEADERS"
+    account_headers = ("OpenAI-Organization", "OpenAI-Project")
     request_options = {"security": {"bearer_auth": True}}  # noqa: RUF012
 
     def __init__(self, model_id: str, **options: Any) -> None:
@@ -28,12 +31,13 @@ class OpenAIBase(PostingModel):
             import openai
         return openai
 
+    def key_header(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self.api_key()}"}
+
     def connect(self, asynchronous: bool) -> Any:
-        options = self.client_options()
-        if self.is_third_party:
-            options["default_headers"] = dict.fromkeys(
-                ("OpenAI-Organization", "OpenAI-Project"), self.sdk.omit
-            )
+        options = self.client_options(asynchronous)
+        # A key that came from a file often ends with a line break, which this SDK does not strip.
+        options["api_key"] = options["api_key"] or os.environ.get(self.key_variable, "").strip() or None
         try:
             return (self.sdk.AsyncOpenAI if asynchronous else self.sdk.OpenAI)(**options)
         except self.sdk.OpenAIError as error:

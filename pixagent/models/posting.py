@@ -4,6 +4,8 @@ Their typed wrappers rebuild every message and reply as an object, which takes l
 a stored turn.
 """
 
+import asyncio
+import os
 import re
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Generator
@@ -25,6 +27,13 @@ _REQUEST_OPTIONS = {"extra_headers": "headers", "extra_query": "params", "timeou
 class PostingModel(WireModel):
     path: ClassVar[str]
     request_options: ClassVar[Json] = {}
+    headers_variable: ClassVar[str]
+    account_headers: ClassVar[tuple[str, ...]] = ()
+    """Like those that `headers_variable` lists, the SDK takes these from the environment. They are not for
+    a third party."""
+
+    @abstractmethod
+    def key_header(self) -> dict[str, str]: ...
 
     @abstractmethod
     def import_sdk(self) -> ModuleType: ...
@@ -33,9 +42,27 @@ class PostingModel(WireModel):
     def sdk(self) -> ModuleType:
         return self.import_sdk()
 
-    def client_options(self) -> Json:
+    def client_options(self, asynchronous: bool) -> Json:
         timeout = self.sdk.Timeout(self.timeout, connect=10)
-        return {"api_key": self.api_key(), "base_url": self.base_url, "timeout": timeout, "max_retries": 0}
+        options = {"api_key": self.api_key(), "base_url": self.base_url, "timeout": timeout, "max_retries": 0}
+        if asynchronous:  # left to make its own, the SDK would close it on whichever loop runs next
+            options["http_client"] = self.sdk.DefaultAsyncHttpxClient()
+        if self.is_third_party:
+            named = re.findall(r"^\s*([^:\s]+)\s*:", os.environ.get(self.headers_variable, ""), re.MULTILINE)
+            withheld = dict.fromkeys((*named, *self.account_headers), self.sdk.omit)
+            options["default_headers"] = withheld | self.key_header()
+        return options
+
+    async def async_client(self) -> Any:
+        """This event loop's client."""
+        loop, given = asyncio.get_running_loop(), self._given[1]
+        if loop not in self._clients:
+            for closed in [other for other in list(self._keepers) if other.is_closed()]:
+                self._forget(closed)
+            self._clients[loop] = self.connect(True) if given is None else self.adopt(given)
+            self._keepers[loop] = keeper = self._keep_until_shutdown(loop)
+            await anext(keeper)
+        return self._clients[loop]
 
     def adopt(self, client: Any) -> Any:
         return client.with_options(max_retries=0)
@@ -56,13 +83,12 @@ class PostingModel(WireModel):
                     next(source, None)
 
     async def a_send(self, body: Json) -> Any:
-        if (client := self.async_client()) is None:
+        if self._only_blocks:
             return await super().a_send(body)
-        return loads((await self._post(client, body)).content)
+        return loads((await self._post(await self.async_client(), body)).content)
 
     def a_send_stream(self, body: Json) -> AsyncGenerator[Any, None]:
-        client = self.async_client()
-        return super().a_send_stream(body) if client is None else self._a_chunks(client, body)
+        return super().a_send_stream(body) if self._only_blocks else self._a_chunks(body)
 
     def explain(self, error: Exception) -> ProviderError | None:
         import httpx2
@@ -84,9 +110,33 @@ class PostingModel(WireModel):
         return self.failure(str(error), code if isinstance(code, int) else 400 if is_ours else 500)
 
     def __getstate__(self) -> Json:
-        return {name: value for name, value in super().__getstate__().items() if name != "sdk"}
+        return {
+            name: value for name, value in super().__getstate__().items() if name not in ("sdk", "_keepers")
+        }
 
-    async def _a_chunks(self, client: Any, body: Json) -> AsyncGenerator[Any, None]:
+    @property
+    def _only_blocks(self) -> bool:
+        return self._given[0] is not None and self._given[1] is None
+
+    @cached_property
+    def _keepers(self) -> dict[asyncio.AbstractEventLoop, AsyncGenerator[None, None]]:
+        return {}
+
+    async def _keep_until_shutdown(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None, None]:
+        """A loop that shuts down closes its generators, which is the last moment to close its sockets."""
+        try:
+            yield
+        finally:
+            client = self._forget(loop)
+            if client is not None and self._given[1] is None:
+                await client.close()
+
+    def _forget(self, loop: asyncio.AbstractEventLoop) -> Any:
+        self._keepers.pop(loop, None)
+        return self._clients.pop(loop, None)
+
+    async def _a_chunks(self, body: Json) -> AsyncGenerator[Any, None]:
+        client = await self.async_client()
         async with await self._post(client, body, self.sdk.AsyncStream[object]) as stream:
             if not _is_plain(stream.response):
                 async for event in stream:

@@ -1,5 +1,6 @@
 """What tokens cost."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -7,8 +8,9 @@ from decimal import Decimal
 from functools import cache
 from typing import TYPE_CHECKING
 
+from pixagent.errors import InvalidInput
 from pixagent.extras import importing
-from pixagent.messages import Usage
+from pixagent.messages import Json, Usage
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
@@ -23,6 +25,11 @@ class Price:
     cache_read: float | None = None
     cache_write: float | None = None
 
+    def __post_init__(self) -> None:
+        rates = (self.input, self.output, self.cache_read or 0, self.cache_write or 0)
+        if not all(isinstance(rate, int | float) and 0 <= rate < math.inf for rate in rates):
+            raise InvalidInput(f"Each price must be an int or float of 0 or more; got {self}.")
+
     def of(self, usage: Usage) -> float:
         fresh = usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens
         return (
@@ -31,6 +38,13 @@ class Price:
             + usage.cache_write_tokens * (self.input if self.cache_write is None else self.cache_write)
             + usage.output_tokens * self.output
         ) / 1e6
+
+
+def price_from(price: Price | Json | None) -> Price | None:
+    try:
+        return price if price is None or isinstance(price, Price) else Price(**price)
+    except TypeError:
+        raise InvalidInput(f"price must be a Price(input=..., output=...), not {price!r}.") from None
 
 
 def listed_cost(url: str | None, vendor: str | None, model_id: str, usage: Usage) -> float | None:

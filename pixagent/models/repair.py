@@ -122,7 +122,7 @@ class _Fitter:
 
     def media(self, media: Media) -> Media | Text:
         if is_text(media):
-            text = clean((media.data or b"").decode(errors="replace"))
+            text = clean((media.data or b"").decode("utf-8-sig", "replace"))
             return Text(f"[Attachment: {media.label}]\n{text}")
         return media if self.target.objection_to(media) is None else _marker(media)
 

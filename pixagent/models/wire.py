@@ -1,8 +1,8 @@
 """What all adapters share. An adapter only translates: a request to a body, and a payload to a reply."""
 
-import asyncio
 import base64
 import json
+import math
 import os
 import re
 from abc import ABC, abstractmethod
@@ -19,7 +19,7 @@ from pixagent.media import is_text
 from pixagent.messages import Json, Media, Message, Part, Reply, Request, ToolCall, Usage
 from pixagent.models import binding, failures
 from pixagent.models.base import Model
-from pixagent.models.prices import Price, listed_cost
+from pixagent.models.prices import Price, listed_cost, price_from
 from pixagent.models.repair import repair, wire_name
 from pixagent.redaction import public_url
 from pixagent.threads import in_thread, iterate_in_thread
@@ -35,6 +35,7 @@ OFFICE_FORMATS = {
 }
 DEFAULT_TIMEOUT = 600.0
 _LONGEST_ERROR = 4000
+_KEY = re.compile(r"\s*[!-~]*\s*")
 _PROVIDERS_HOST = r"([\w-]+\.)*(api\.openai|api\.anthropic|googleapis)\.com"
 
 
@@ -91,13 +92,17 @@ class WireModel(Model):
             raise InvalidInput("base_url must start with http:// or https://.")
         if client is None and async_client is not None:
             raise InvalidInput("async_client= needs client= too, so that sync calls reach the same endpoint.")
+        if api_key is not None and not (isinstance(api_key, str) and _KEY.fullmatch(api_key)):
+            raise InvalidInput("api_key must be a str of ASCII characters without spaces. Copy it again.")
+        if not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
+            raise InvalidInput(f"timeout must be a number of seconds above 0, not {timeout!r}.")
         self.name = f"{self.provider}/{model_id}"
         self.model_id = model_id
         self.base_url = base_url
         self.timeout = timeout
-        self.price = Price(**price) if isinstance(price, dict) else price
+        self.price = price_from(price)
         self.cache = cache
-        self._api_key = api_key
+        self._api_key = api_key and api_key.strip()
         self._given = (client, async_client)
         self._clients: dict[object, Any] = {}
 
@@ -201,18 +206,6 @@ class WireModel(Model):
             self._clients[key] = self.connect(False) if given is None else self.adopt(given)
         return self._clients[key]
 
-    def async_client(self) -> Any | None:
-        """This event loop's client, or None if the user gave only a blocking one."""
-        loop, (given, given_async) = asyncio.get_running_loop(), self._given
-        if given is not None and given_async is None:
-            return None
-        if loop not in self._clients:
-            for key in list(self._clients):
-                if isinstance(key, asyncio.AbstractEventLoop) and key.is_closed():
-                    self._clients.pop(key, None)
-            self._clients[loop] = self.connect(True) if given is None else self.adopt(given_async)
-        return self._clients[loop]
-
     @cached_property
     def endpoint(self) -> str | None:
         """Where requests go, if that is not the SDK's default."""
@@ -256,12 +249,16 @@ class WireModel(Model):
     def origin(self) -> str:
         return f"{self.name} {self.endpoint}" if self.is_third_party else self.name
 
+    @property
+    def service(self) -> str:
+        return f"{self.provider} {self.endpoint}"
+
     def secrets(self) -> list[str]:
         clients = list(self._clients.values())
         found = [getattr(client, name, None) for client in clients for name in ("api_key", "auth_token")]
         found += [self._api_key, urlsplit(self._named_url()).password]
         found += map(os.environ.get, self.secret_variables())
-        return [secret for secret in found if isinstance(secret, str)]
+        return [secret.strip() for secret in found if isinstance(secret, str)]
 
     def settings(self) -> Json | None:
         if self._given[0] is not None:
@@ -279,7 +276,9 @@ class WireModel(Model):
         """A provider's error as ours. `status` is None if the connection failed."""
         kind, delay = failures.kind_of(message, status), failures.delay_in(headers or {}, message)
         message = shorten(message, _LONGEST_ERROR)
-        if status == 401 and self.base_url and not self._api_key:
+        if status is None and self.endpoint:
+            message += f" (Check that a server answers at {self.endpoint}.)"
+        if (status == 401 or "API key" in message) and self.base_url and not self._api_key:
             message += f" (A model with a base_url needs its own key: {type(self).__name__}(api_key=...).)"
         return ProviderError(f"{self.name}: {message}", kind, status=status, retry_after=delay)
 

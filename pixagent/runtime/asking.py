@@ -12,6 +12,7 @@ from tenacity import Retrying, retry_if_exception, stop_after_attempt
 from pixagent.errors import FailureKind, PixagentError, ProviderError
 from pixagent.messages import Message, Part, Reasoning, Reply, Request, Text, ToolCall
 from pixagent.models import Model
+from pixagent.models.base import checked_reply
 from pixagent.models.repair import without
 from pixagent.models.retrying import may_pass, pause
 from pixagent.redaction import scrub_error
@@ -37,14 +38,23 @@ _HISTORY = {
 
 
 def ask(turn: Turn, question: Question) -> Flow[ModelCall]:
-    """This step's reply: the recorded one if there is one, else that of the first model that is up."""
+    """This step's reply: the recorded one if there is one, else that of the first model that is up.
+
+    A model that was down earlier in the turn is asked last, so that each step need not wait for it again.
+    """
     call = turn.recorded.get((turn.step, question.purpose))
     if call is None:
         turn.check_budget()
-        call = yield from _with_fallbacks(turn, question, [turn.actor.model, *turn.actor.fallback_models])
+        call = yield from _with_fallbacks(turn, question, sorted(_models(turn), key=turn.down.count))
         turn.notice = None
     turn.notes.clear()
     return call
+
+
+def _models(turn: Turn) -> list[Model]:
+    """The actor's model, and those of its fallbacks that can read the turn's attachments."""
+    actor, media = turn.actor, turn.record.media
+    return [actor.model, *(m for m in actor.fallback_models if not any(map(m.objection_to, media)))]
 
 
 def _with_fallbacks(turn: Turn, question: Question, models: list[Model]) -> Flow[ModelCall]:
@@ -52,10 +62,9 @@ def _with_fallbacks(turn: Turn, question: Question, models: list[Model]) -> Flow
     try:
         return (yield from _with_retries(turn, question, model))
     except ProviderError as error:
-        media = turn.record.media
-        others = [other for other in others if not any(map(other.objection_to, media))]
         if not others or error.kind not in ("unavailable", "malformed", "quota") or _reached_caller(turn):
             raise
+    turn.down.append(model)
     return (yield from _with_fallbacks(turn, question, others))
 
 
@@ -125,9 +134,9 @@ def _send(turn: Turn, model: Model, call: ModelCall, request: Request, is_typed:
     try:
         if relay:
             yield relay
-        reply = relay.reply if relay else (yield from Complete(model, request))
-        if reply is None:
-            raise ProviderError(f"{model.name} closed its stream before the reply's end.", "unavailable")
+            if relay.reply is None:
+                raise ProviderError(f"{model.name} closed its stream before the reply's end.", "unavailable")
+        reply = checked_reply(model, relay.reply if relay else (yield from Complete(model, request)))
         _account(turn, model, call, reply)
         _check(model, reply, is_typed)
         call.receive(_message_of(turn, model, reply, with_calls=call.purpose == "answer"))

@@ -51,6 +51,8 @@ def prepare(turn: Turn, question: Question, model: Model) -> tuple[ModelCall, Re
         )
         output = None
 
+    # One provider's settings mean nothing to another, and may hold its keys.
+    model_kwargs = turn.model_kwargs if model.service == turn.actor.model.service else {}
     facts = {
         "prompt": turn.keep(turn.prompt),
         "memory": turn.memory,
@@ -60,7 +62,7 @@ def prepare(turn: Turn, question: Question, model: Model) -> tuple[ModelCall, Re
         "allowed_tools": list(question.allowed_tools),
         "output": output and turn.keep(output.content),
         "max_tokens": turn.max_tokens,
-        "model_kwargs": redacted(turn.model_kwargs),
+        "model_kwargs": redacted(model_kwargs),
         "reusable": bool(tools) or _window_will_grow(turn),
     }
     call = ModelCall(
@@ -84,7 +86,7 @@ def prepare(turn: Turn, question: Question, model: Model) -> tuple[ModelCall, Re
         tuple(question.allowed_tools),
         output.schema if output else None,
         turn.max_tokens,
-        turn.model_kwargs,
+        model_kwargs,
         bool(facts["reusable"]),
     )
     return call, request

@@ -7,6 +7,7 @@ import time
 from pixagent.errors import BudgetExceeded
 from pixagent.events import Event
 from pixagent.messages import NO_USAGE, Usage
+from pixagent.models import Model
 from pixagent.redaction import secrets_in
 from pixagent.runtime.definition import Definition
 from pixagent.runtime.effects import Await, Flow, Store
@@ -48,6 +49,7 @@ class Turn:
             self.notice = None
         self.notes: list[str] = []  # for the next request
         self.refused: set[str] = set()  # features that a provider has rejected in this turn
+        self.down: list[Model] = []  # models that a fallback has stood in for
         self.unsaved: dict[ModelCall | ToolRun, None] = {}
         self.bodies: Bodies = {}
         config = job.definition.config

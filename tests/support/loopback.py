@@ -1,6 +1,7 @@
 """A stand-in for a provider on a loopback port. It plays a script, and rejects what the provider would."""
 
 import json
+import os
 import threading
 from collections import deque
 from contextlib import suppress
@@ -93,6 +94,11 @@ class StandIn:
     def environment(self):
         """The variables that point the SDK itself at this server."""
         raise NotImplementedError
+
+    def as_provider(self):
+        """The model's name, with the SDK pointed here as if this were the provider. The fixture undoes it."""
+        os.environ.update(self.environment())
+        return self.model().name
 
     def check(self, path, headers, body):
         """Raise Fail for a request that the real service would refuse."""

@@ -2,7 +2,7 @@
 
 import json
 import re
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
@@ -88,6 +88,8 @@ class ChatServer(OpenAIStandIn):
             self.check_function(tool["function"])
         if format := body.get("response_format", {}).get("json_schema"):
             self.check_format(format)
+        if "mistral" in body["model"]:
+            self.check_mistral(body["messages"])
         unanswered = []
         for message in body["messages"]:
             if message["role"] == "tool":
@@ -103,6 +105,12 @@ class ChatServer(OpenAIStandIn):
                 require(isinstance(call["function"]["arguments"], str), "Arguments must be a string")
                 unanswered.append(call["id"])
         require(not unanswered, "'tool_calls' must be followed by tool messages")
+
+    def check_mistral(self, messages):
+        roles = [message["role"] for message in messages]
+        require(("tool", "user") not in pairwise(roles), "Unexpected role 'user' after role 'tool'")
+        ids = [call["id"] for message in messages for call in message.get("tool_calls", ())]
+        require(all(re.fullmatch(r"[a-zA-Z0-9]{9}", key) for key in ids), "Tool call id must have length 9")
 
     def texts(self, body):
         said = [(message["role"], text_of(message["content"])) for message in body["messages"]]
