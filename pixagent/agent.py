@@ -308,7 +308,7 @@ class Agent(Calls):
     def forget(self, user_id: str) -> Erased:
         """Delete all of a user's threads. On SQLite the file is then rewritten, so that no trace is left."""
         agent, user_id = self._definition.registration.agent, checked_id("user_id", user_id)
-        erased = self._database.write(lambda tx: erasure.erase(tx, erasure.of_user(tx, agent, user_id)))
+        erased = erasure.erase_chosen(self._database, lambda tx: erasure.of_user(tx, agent, user_id))
         self._database.purge()
         return erased
 
@@ -316,7 +316,7 @@ class Agent(Calls):
         """Delete the threads that have been idle for that long, or since that moment."""
         agent, before = self._definition.registration.agent, erasure.cutoff(older_than)
         leases.recover(self._database)
-        return self._database.write(lambda tx: erasure.erase(tx, erasure.idle_since(tx, agent, before)))
+        return erasure.erase_chosen(self._database, lambda tx: erasure.idle_since(tx, agent, before))
 
     # Stored turns. `extras` are the `output_cls`, `extra_tools` or secret `model_kwargs` of the first call.
 

@@ -120,7 +120,7 @@ class Conversation(Calls):
 
     def delete(self) -> Erased:
         """Delete the thread with its logs, attachments and sub-agents' turns. Its forks stay whole."""
-        return self._database.write(lambda tx: erasure.erase(tx, [row.id for row in self._existing(tx)]))
+        return erasure.erase_chosen(self._database, lambda tx: [row.id for row in self._existing(tx)])
 
     def __repr__(self) -> str:
         return f"Conversation({self.id!r}, agent={self._definition.name!r}, user_id={self.user_id!r})"

@@ -47,7 +47,7 @@ def isolated(request, monkeypatch, tmp_path):
 
 @pytest.fixture(scope="session")
 def postgres_binaries():
-    return find_binaries() or _skip_unless_required(
+    return find_binaries() or skip_unless_required(
         "PostgreSQL's initdb was not found; install the server, or set PG_BIN to its bin directory"
     )
 
@@ -61,12 +61,12 @@ def cluster(postgres_binaries):
 @pytest.fixture(scope="session")
 def pgvector_cluster():
     if not (binaries := os.environ.get("PGVECTOR_BIN")):
-        _skip_unless_required("set PGVECTOR_BIN to the bin directory of a PostgreSQL that has pgvector")
+        skip_unless_required("set PGVECTOR_BIN to the bin directory of a PostgreSQL that has pgvector")
     with Cluster(Path(binaries)) as running:
         yield running
 
 
-def _skip_unless_required(reason):
+def skip_unless_required(reason):
     (pytest.fail if os.environ.get("PIXAGENT_REQUIRE_POSTGRES") else pytest.skip)(reason)
 
 

@@ -76,3 +76,9 @@ def test_links_lead_to_files(page):
     prose = _BLOCK.sub("", page.read_text(encoding="utf-8"))
     targets = re.findall(r"\]\(([^):#]+)(?:#[^)]*)?\)", re.sub(r"`[^`\n]*`", "", prose))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_tests_that_pages_cite_exist():
+    code = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "tests").glob("test_*.py"))
+    cited = {name for page in PAGES for name in re.findall(r"`(test_\w+)`", page.read_text(encoding="utf-8"))}
+    assert cited - set(re.findall(r"^def (test_\w+)", code, re.MULTILINE)) == set()

@@ -10,6 +10,7 @@ from sqlalchemy import Column, Select, bindparam, delete, exists, func, select, 
 from pixagent.errors import InvalidInput
 from pixagent.store import contents, memory
 from pixagent.store.columns import among
+from pixagent.store.database import Database, Operation
 from pixagent.store.leases import make_up_for
 from pixagent.store.records import now
 from pixagent.store.schema import (
@@ -90,6 +91,13 @@ def cutoff(older_than: timedelta | datetime) -> datetime:
 
 def idle_since(tx: Transaction, agent: int, before: datetime) -> list[int]:
     return tx.scalars(_IDLE, agent=agent, before=before)
+
+
+def erase_chosen(database: Database, choose: Operation[list[int]]) -> Erased:
+    """If the commit's acknowledgement is lost, the next attempt finds nothing, and the counts stand."""
+    attempts: list[Erased] = []
+    database.write(lambda tx: attempts.append(erase(tx, choose(tx))))
+    return next((erased for erased in reversed(attempts) if erased["conversations"]), attempts[-1])
 
 
 def erase(tx: Transaction, ids: Collection[int], *, sub_agents: bool = True) -> Erased:

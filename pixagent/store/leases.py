@@ -38,6 +38,8 @@ _my_ticket = select(leases.c.ticket).where(*_this).correlate(None).scalar_subque
 _AHEAD = select(func.count()).where(_in_queue, leases.c.ticket < _my_ticket)
 _JOIN = insert(leases).inline().values(expires=EXPIRY)
 _RENEW = update(leases).where(*_this).values(expires=EXPIRY)
+# A grant is not synced, so a crash of the database can turn a holder back into a waiter.
+_FENCE = _RENEW.where(leases.c.turn.is_not(None))
 _EXTEND = update(leases).values(expires=leases.c.expires + bindparam("seconds"))
 _RELEASE = delete(leases).where(*_this).returning(leases.c.turn)
 _EVICT = _RELEASE.where(leases.c.expires == bindparam("seen"))
@@ -114,7 +116,7 @@ def hold(tx: Transaction, lease: Lease, place: Place, turn: int) -> None:
 
 def fence(tx: Transaction, lease: Lease) -> None:
     """Fail unless the lease is still held. It then stays held until this transaction ends."""
-    if not tx.run(_RENEW, held=lease.conversation, by=lease.token):
+    if not tx.run(_FENCE, held=lease.conversation, by=lease.token):
         raise lost()
 
 

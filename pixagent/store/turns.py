@@ -203,7 +203,7 @@ def commit(
     """Put the turn into memory, if it still holds its lease."""
     record, conversation = started.record, started.conversation
     leases.lock(tx, conversation.id)
-    if leases.release(tx, lease) is None:
+    if (released := leases.release(tx, lease)) is None or released.turn is None:
         check_ended(tx, lease, record.id, "completed")  # perhaps only the acknowledgement was lost
         return
     save(tx, record.id, entries, bodies, record.answer)
