@@ -13,7 +13,7 @@ from typing import NamedTuple
 import pytest
 
 from pixagent import Agent, ApprovalRequired, MockModel, sql
-from pixagent.cli import main
+from pixagent.cli import main, terminal
 from pixagent.store.cells import CONTROLS
 from tests.support.desk import HOSTILE, MARKUP, SCRIPT, busy_desk, desk, hostile_desk, refund
 from tests.support.helpers import dump, execute
@@ -177,6 +177,19 @@ def test_sql_in_each_format(run, agent):
     }
     assert run("sql", "SELECT avg(seq) AS n, -1 AS m FROM support_memory", "-fcsv").out == "n,m\n2.5,-1\n"
     assert re.search(r"seq +content.*\(2 rows\)", run("sql", query, "-pwho=ada", tty=True).out, re.DOTALL)
+
+
+def test_a_terminal_gets_what_fits(run, monkeypatch):
+    monkeypatch.setattr(terminal.console, "width", 70)
+    agent = busy_desk(None)
+    agent.conversation().append([{"role": "user", "content": "word " * 20}] * 300)
+    usage = run("usage", tty=True).out
+    assert re.search(r"input_ +cached_ +output_.*\nday +requests +tokens", usage)
+    narrow = run("sql", "SELECT seq, content FROM support_memory", tty=True).out
+    assert "304 rows, the first 200 shown" in narrow
+    wide = run("sql", "SELECT * FROM support_memory", tty=True).out
+    assert re.search(r"\ncontent +Hello from Zürich", wide) and "the first 50 shown" in wide
+    assert max(map(len, (usage + narrow + wide).splitlines())) <= 70
 
 
 def test_reading_changes_nothing_even_after_a_crash(run, agent, db):

@@ -65,13 +65,13 @@ def _converse(agent: Agent, thread: Conversation) -> None:
     _aside(f"{agent.name} · {agent.model.name} · {thread.id} · Ctrl-C cancels a turn, Ctrl-D leaves")
     for message in _typed():
         try:
-            _aside(figures.spent(_attended(agent, thread, message).usage))
+            _aside(figures.spent(_attended(agent, thread, message).usage) + "\n")
         except KeyboardInterrupt:
-            _aside(" Cancelled.")
+            _aside(" Cancelled.\n")
         except typer.Abort:
-            _aside("\nUndecided. `pixagent approvals` lists the call.")
+            _aside("\nUndecided. `pixagent approvals` lists the call.\n")
         except PixagentError as error:
-            typer.secho(printable(str(error)), fg="red", err=True)
+            typer.secho(printable(f"{error}\n"), fg="red", err=True)
 
 
 def _typed() -> Iterator[str]:

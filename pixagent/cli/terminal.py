@@ -4,7 +4,8 @@ import sys
 from collections.abc import Iterable
 
 from rich import box
-from rich.console import Console
+from rich.cells import cell_len
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
@@ -14,7 +15,8 @@ from pixagent.store.cells import brief, is_numeric, one_line, printable, text_of
 from pixagent.store.rows import Rows, extent
 from pixagent.store.traces import Trace
 
-SHOWN_ROWS = 500
+SHOWN_ROWS = 200
+_SHOWN_BLOCKS = 50
 _CELL_CHARACTERS = 500
 _LINE_CHARACTERS = 200
 _NARROWEST = 19  # a column that cannot hold an id or a time is hard to read
@@ -33,18 +35,14 @@ console = Console(highlight=False, markup=False, emoji=False)
 def show_rows(rows: Rows) -> None:
     """As a table if the terminal is wide enough for one, else as a block for each row."""
     shown = rows[:SHOWN_ROWS]
-    columns = [[_cell(name), *map(_cell, texts_of(shown[name]))] for name in shown.columns]
-    widths = [max(cell.cell_len for cell in cells) for cells in columns]
-    least = [
-        max(min(width, _NARROWEST), cells[0].cell_len) for width, cells in zip(widths, columns, strict=True)
-    ]
-    if not shown or sum(least) + 2 * (len(least) - 1) <= console.width:
-        console.print(_table(shown, columns, [a == b for a, b in zip(least, widths, strict=True)]))
+    if table := _table(shown, shown.columns) or _table(shown, [n.replace("_", "_\n") for n in shown.columns]):
+        console.print(table)
     else:
+        shown = shown[:_SHOWN_BLOCKS]
         for row in shown:
             console.print(_record(row), "")
-    hint = ". Pipe the output to get them all" if len(rows) > SHOWN_ROWS else ""
-    console.print(f"({extent(len(rows), SHOWN_ROWS)}{hint})", style="dim")
+    hint = ". Pipe the output to get them all" if len(rows) > len(shown) else ""
+    console.print(f"({extent(len(rows), len(shown))}{hint})", style="dim")
 
 
 def say(speaker: str, text: str, style: str = "") -> None:
@@ -85,13 +83,20 @@ def show_timeline(trace: Trace) -> None:
         console.print(line, soft_wrap=True)
 
 
-def _table(rows: Rows, columns: list[list[Text]], are_short: list[bool]) -> Table:
+def _table(rows: Rows, headers: list[str]) -> Table | None:
+    """None if it would be too wide. Only the columns of long values wrap."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for name, cells, is_short in zip(rows.columns, columns, are_short, strict=True):
-        table.add_column(
-            cells[0], justify="right" if is_numeric(rows[name]) else "left", overflow="fold", no_wrap=is_short
-        )
-    for row in zip(*(cells[1:] for cells in columns), strict=True):
+    columns, needed = [], 2 * (len(headers) - 1)
+    for name, header in zip(rows.columns, map(_cell, headers), strict=True):
+        cells = list(map(_cell, texts_of(rows[name])))
+        width = max((cell.cell_len for cell in cells), default=0)
+        least = max([min(width, _NARROWEST), *map(cell_len, header.plain.splitlines())])
+        if (needed := needed + least) > console.width:
+            return None
+        justify: JustifyMethod = "right" if is_numeric(rows[name]) else "left"
+        table.add_column(header, justify=justify, overflow="fold", no_wrap=width <= least)
+        columns.append(cells)
+    for row in zip(*columns, strict=True):
         table.add_row(*row)
     return table
 
