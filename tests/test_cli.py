@@ -134,6 +134,10 @@ def test_usage_adds_up_to_the_turn_log(run, agent):
     logged = sql("SELECT user_id, sum(cost_usd) AS cost_usd FROM support_agent GROUP BY 1 ORDER BY 1")
     assert pick(rows, "user_id", "cost_usd") == pick(logged, "user_id", "cost_usd")
     assert pick(rows, "model", "requests") == [("mock/model", 3), ("mock/model", 1)]
+    bobs = run("usage", "--user", "bob", "--by", "agent conversation", "-f", "json").rows
+    assert pick(bobs, "agent", "conversation_id", "requests") == [("support", "ticket-2", 1)]
+    Agent("sales", model=MockModel())
+    assert run("usage", "sales", "-f", "json").rows == []
     execute(
         os.environ["PIXAGENT_DB"], "UPDATE pixagent_base_model_calls SET started_at = '2020-02-03 23:30:00Z'"
     )

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from decimal import Decimal
 
 from pixagent.cli.options import Form
-from pixagent.store.cells import CONTROLS, one_line, printable
+from pixagent.store.cells import CONTROLS, is_numeric, one_line, printable
 from pixagent.store.rows import Rows
 from pixagent.values import as_text, dumps, jsonable
 
@@ -30,7 +30,7 @@ def note(text: str) -> None:
 
 def printable_json(text: str) -> str:
     """The same JSON with every control character escaped, and not only those that JSON requires."""
-    return CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    return text if text.isprintable() else CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def _tabs(rows: Rows) -> None:
@@ -58,11 +58,11 @@ def _csv(rows: Rows) -> None:
 def _inert(value: object) -> str:
     """A text that a spreadsheet would run as a formula gets an apostrophe."""
     text = printable(_exact(value))
-    return f"'{text}" if isinstance(_plain(value), str) and text.lstrip().startswith(_FORMULA_SIGNS) else text
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_SIGNS) and not is_numeric([value]) else text
 
 
 def _exact(value: object) -> str:
-    return "" if value is None else as_text(_plain(value))
+    return value if isinstance(value, str) else "" if value is None else as_text(_plain(value))
 
 
 def _plain(value: object) -> object:

@@ -57,11 +57,13 @@ def number(value: float, digits: int = 4, places: int = 2) -> str:
 
 def printable(text: str) -> str:
     """Control characters spelt out, as `\\x1b`. Line breaks and tabs stay."""
+    if text.isprintable():
+        return text
     return CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def one_line(text: str) -> str:
-    return printable(text).translate(_BREAKS)
+    return text if text.isprintable() else printable(text).translate(_BREAKS)
 
 
 def brief(text: str, limit: int) -> str:

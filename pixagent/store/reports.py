@@ -4,20 +4,21 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, Text, cast, column, func, select, table
+from sqlalchemy import ColumnElement, Select, Text, cast, func, select
 
 from pixagent.errors import InvalidInput
-from pixagent.store.columns import JsonText, Time
+from pixagent.store.columns import JsonText
 from pixagent.store.database import Database
 from pixagent.store.records import now
 from pixagent.store.rows import Rows
-from pixagent.store.schema import agents, configs, contents, conversations, turns
+from pixagent.store.schema import agents, configs, contents, conversations, model_calls, turns
 from pixagent.store.transaction import Transaction
 from pixagent.values import checked_id
 
 MAX_DAYS = 36_500
 
 _of_agent = conversations.c.agent == agents.c.id
+_of_thread = conversations.c.id == turns.c.conversation
 _AGENTS = (
     select(
         agents.c.name.label("agent"),
@@ -33,22 +34,22 @@ _AGENTS = (
     .order_by(agents.c.name)
 )
 
-_timestamp = column("timestamp", Time)
+_m = model_calls.c
 GROUPS: dict[str, ColumnElement[Any]] = {
-    "day": cast(func.date(_timestamp), Text).label("day"),
-    "agent": column("agent"),
-    "model": column("model"),
-    "user": column("user_id"),
-    "conversation": column("conversation_id"),
+    "day": cast(func.date(_m.started_at), Text).label("day"),
+    "agent": agents.c.name.label("agent"),
+    "model": _m.model,
+    "user": conversations.c.user_id,
+    "conversation": conversations.c.key.label("conversation_id"),
 }
 _TOTALS = (
     func.count().label("requests"),
     *(
-        func.coalesce(func.sum(column(name)), 0).label(name)
-        for name in ("input_tokens", "cached_tokens", "output_tokens")
+        func.coalesce(func.sum(count), 0).label(count.name)
+        for count in (_m.input_tokens, _m.cached_tokens, _m.output_tokens)
     ),
-    func.sum(column("cost_usd")).label("cost_usd"),
-    (func.count(column("stop_reason")) - func.count(column("cost_usd"))).label("unpriced"),
+    func.sum(_m.cost_usd).label("cost_usd"),
+    (func.count(_m.stop_reason) - func.count(_m.cost_usd)).label("unpriced"),
 )
 
 
@@ -78,16 +79,23 @@ def _totals(
     database: Database, agent: str | None, days: int | None, user_id: str | None, by: Sequence[str]
 ) -> tuple[list[str], list[Any]]:
     groups = [GROUPS[name] for name in dict.fromkeys(by)]
-    query: Select[*tuple[Any, ...]] = select(*groups, *_TOTALS).select_from(table("pixagent_model_calls"))
+    query: Select[*tuple[Any, ...]] = select(*groups, *_TOTALS).select_from(model_calls)
+    if {*by} - {"day", "model"}:
+        query = (
+            query.join(turns, turns.c.id == _m.turn).join(conversations, _of_thread).join(agents, _of_agent)
+        )
+    # Turns are picked by a subquery, so that their calls are read in the order in which they are stored.
     if agent is not None:
-        query = query.where(GROUPS["agent"] == agent)
+        chosen = select(turns.c.id).join(agents, agents.c.id == turns.c.agent).where(agents.c.name == agent)
+        query = query.where(_m.turn.in_(chosen))
     if user_id is not None:
-        query = query.where(GROUPS["user"] == checked_id("user_id", user_id))
+        is_theirs = conversations.c.user_id == checked_id("user_id", user_id)
+        query = query.where(_m.turn.in_(select(turns.c.id).join(conversations, _of_thread).where(is_theirs)))
     if days is not None:
         if type(days) is not int or not 1 <= days <= MAX_DAYS:
             raise InvalidInput(f"days must be a whole number from 1 to {MAX_DAYS:,}, not {days!r}.")
         today = now().replace(hour=0, minute=0, second=0, microsecond=0)
-        query = query.where(_timestamp >= today - timedelta(days - 1))
+        query = query.where(_m.started_at >= today - timedelta(days - 1))
 
     def run(tx: Transaction) -> list[Any]:
         with tx.dialect.read_only(tx):  # which also counts days in UTC
