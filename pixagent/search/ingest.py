@@ -54,14 +54,10 @@ class Ingest:
     encoding: str | None
     report: Report = field(default_factory=Report)
 
-    @cached_property
-    def stored(self) -> dict[str, str]:
-        """The digest of each source that was there before."""
-        return self.database.read(self.documents.digests)
-
     def add(self, source: Source) -> None:
+        stored = self.database.read(lambda tx: self.documents.digest(tx, clean(source.name)))
         try:
-            document = self._changed(source)
+            document = self._changed(source, stored)
         except MissingExtra:
             raise
         except Exception as error:  # a disk or a describer may raise anything
@@ -72,16 +68,16 @@ class Ingest:
             return
         if document:
             self.database.write(lambda tx: self.documents.put(tx, document))
-            (self.report.updated if source.name in self.stored else self.report.added).append(source.name)
+            (self.report.updated if stored else self.report.added).append(source.name)
 
-    def _changed(self, source: Source) -> Document | None:
+    def _changed(self, source: Source, stored: str | None) -> Document | None:
         is_media = source.path is not None and source.suffix in MEDIA_SUFFIXES
         if source.found and not is_media and source.suffix not in READERS:
             self.report.skipped[source.name] = "Its type is unknown. If it is text, add it by its own name."
             return None
         data = source.read()
         digest = f"{sha256(data).hexdigest()} {self.chunk_size} {self.encoding}"
-        if self.stored.get(source.name) in (digest, digest if self.describer else digest + _PARTIAL):
+        if stored in (digest, digest if self.describer else digest + _PARTIAL):
             self.report.unchanged.append(source.name)
             return None
         if not data:

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import PurePosixPath
@@ -15,7 +16,7 @@ from pixagent.search.describing import Describer, describer_for
 from pixagent.search.finder import Finder, Hits, Style
 from pixagent.search.ingest import Ingest, Report
 from pixagent.search.progress import Progress, showing
-from pixagent.search.sources import Item, gather, is_under, name_of
+from pixagent.search.sources import Item, gather, name_of
 from pixagent.store import documents
 from pixagent.store.documents import Documents, Passage
 from pixagent.store.location import Location, connect
@@ -93,7 +94,8 @@ class Knowledge:
                 advance(done, len(sources))
         if options.get("prune"):
             unlisted = [source.name for source in sources if not source.found]
-            gone = _under(ingest.stored, folders) - _under(ingest.stored, unlisted)
+            stored = self.sources()
+            gone = _under(stored, folders) - _under(stored, unlisted)
             ingest.report.removed = self._remove(gone - {source.name for source in sources})
         with showing(options.get("progress"), "embedding") as advance:
             self._finder.caught_up(advance)
@@ -118,7 +120,7 @@ class Knowledge:
         return Media(*found, name=PurePosixPath(source).name)
 
     def sources(self) -> list[str]:
-        return sorted(self._database.read(self._documents.digests))
+        return sorted(self._database.read(self._documents.sources))
 
     def remove(self, *sources: Item) -> list[str]:
         """Remove documents, or whole folders of them, by source or by path. Gives their sources."""
@@ -177,9 +179,14 @@ class _Search:
         return results
 
 
-def _under(sources: Iterable[str], names: list[str]) -> set[str]:
-    """The sources that have one of the names, or lie in a folder that has."""
-    return {source for source in sources if any(source == name or is_under(source, name) for name in names)}
+def _under(sources: list[str], names: list[str]) -> set[str]:
+    """Those of the sorted sources that have one of the names, or lie in a folder that has."""
+    found = set[str]()
+    for name in names:
+        folder = name.rstrip("/")
+        for first, end in ((name, f"{name}\0"), (f"{folder}/", f"{folder}0")):  # "0" follows "/"
+            found.update(sources[bisect_left(sources, first) : bisect_left(sources, end)])
+    return found
 
 
 def _check(options: AddOptions) -> None:

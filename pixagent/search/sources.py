@@ -80,10 +80,6 @@ def name_of(path: Item) -> str:
     return os.fsencode(_absolute(path).as_posix()).decode(errors="backslashreplace")
 
 
-def is_under(name: str, folder: str) -> bool:
-    return name.startswith(f"{folder.rstrip('/')}/")
-
-
 def _flat(item: Any) -> list[Item]:
     """Iterating over a dict, a data frame or an open file would add its keys, columns or lines."""
     is_one = isinstance(item, str | bytes) or hasattr(item, "keys") or hasattr(item, "read")

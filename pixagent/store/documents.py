@@ -36,8 +36,8 @@ _COUNT = (
     .values(chunk_count=_k.chunk_count + bindparam("more"), keys_used=_k.keys_used + bindparam("taken"))
     .returning(_k.keys_used)
 )
-_DIGESTS = select(_d.source, _d.digest).where(_in_ours)
-_DOCUMENT = select(_d.id).where(_in_ours, _is_source)
+_SOURCES = select(_d.source).where(_in_ours)
+_DOCUMENT = select(_d.id, _d.digest).where(_in_ours, _is_source)
 _ORIGINAL = select(_d.mime_type, _d.data).where(_in_ours, _is_source, _d.data.is_not(None))
 _DROP_DOCUMENT = delete(documents).where(_d.id == bindparam("at"))
 _TAKE_CHUNKS = delete(chunks).where(_in_document).returning(_c.key, _c.text)
@@ -107,8 +107,12 @@ class Documents(Corpus):
     def passages(self, tx: Transaction, keys: Collection[int]) -> dict[int, Passage]:
         return {key: Passage(*facts) for key, *facts in tx.all(_PASSAGES, keys=keys)}
 
-    def digests(self, tx: Transaction) -> dict[str, str]:
-        return dict(tx.all(_DIGESTS, of=self.collection))
+    def sources(self, tx: Transaction) -> list[str]:
+        return tx.scalars(_SOURCES, of=self.collection)
+
+    def digest(self, tx: Transaction, source: str) -> str | None:
+        found = tx.first(_DOCUMENT, of=self.collection, named=source)
+        return found.digest if found else None
 
     def original(self, tx: Transaction, source: str) -> tuple[str, bytes] | None:
         return tx.first(_ORIGINAL, of=self.collection, named=source)
