@@ -4,13 +4,12 @@ Their typed wrappers rebuild every message and reply as an object, which takes l
 a stored turn.
 """
 
-import asyncio
 import os
 import re
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Generator
 from contextlib import aclosing, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from types import ModuleType
 from typing import Any, ClassVar
 
@@ -18,6 +17,7 @@ from pydantic_core import to_json
 
 from pixagent.errors import ProviderError
 from pixagent.messages import Json
+from pixagent.models.async_clients import AsyncClients
 from pixagent.models.sse import Events, loads
 from pixagent.models.wire import WireModel
 
@@ -45,24 +45,14 @@ class PostingModel(WireModel):
     def client_options(self, asynchronous: bool) -> Json:
         timeout = self.sdk.Timeout(self.timeout, connect=10)
         options = {"api_key": self.api_key(), "base_url": self.base_url, "timeout": timeout, "max_retries": 0}
-        if asynchronous:  # left to make its own, the SDK would close it on whichever loop runs next
-            options["http_client"] = self.sdk.DefaultAsyncHttpxClient()
+        # Left to make its own, the SDK would close an async one on whichever loop runs next.
+        http_client = self.sdk.DefaultAsyncHttpxClient if asynchronous else self.sdk.DefaultHttpxClient
+        options["http_client"] = http_client(verify=self._tls)
         if self.is_third_party:
             named = re.findall(r"^\s*([^:\s]+)\s*:", os.environ.get(self.headers_variable, ""), re.MULTILINE)
             withheld = dict.fromkeys((*named, *self.account_headers), self.sdk.omit)
             options["default_headers"] = withheld | self.key_header()
         return options
-
-    async def async_client(self) -> Any:
-        """This event loop's client."""
-        loop, given = asyncio.get_running_loop(), self._given[1]
-        if loop not in self._clients:
-            for closed in [other for other in list(self._keepers) if other.is_closed()]:
-                self._forget(closed)
-            self._clients[loop] = self.connect(True) if given is None else self.adopt(given)
-            self._keepers[loop] = keeper = self._keep_until_shutdown(loop)
-            await anext(keeper)
-        return self._clients[loop]
 
     def adopt(self, client: Any) -> Any:
         return client.with_options(max_retries=0)
@@ -85,7 +75,8 @@ class PostingModel(WireModel):
     async def a_send(self, body: Json) -> Any:
         if self._only_blocks:
             return await super().a_send(body)
-        return loads((await self._post(await self.async_client(), body)).content)
+        async with self._async_clients.lent() as client:
+            return loads((await self._post(client, body)).content)
 
     def a_send_stream(self, body: Json) -> AsyncGenerator[Any, None]:
         return super().a_send_stream(body) if self._only_blocks else self._a_chunks(body)
@@ -110,34 +101,31 @@ class PostingModel(WireModel):
         return self.failure(str(error), code if isinstance(code, int) else 400 if is_ours else 500)
 
     def __getstate__(self) -> Json:
-        return {
-            name: value for name, value in super().__getstate__().items() if name not in ("sdk", "_keepers")
-        }
+        cached = ("sdk", "_async_clients", "_tls")
+        return {name: value for name, value in super().__getstate__().items() if name not in cached}
 
     @property
     def _only_blocks(self) -> bool:
         return self._given[0] is not None and self._given[1] is None
 
     @cached_property
-    def _keepers(self) -> dict[asyncio.AbstractEventLoop, AsyncGenerator[None, None]]:
-        return {}
+    def _async_clients(self) -> AsyncClients:
+        if (given := self._given[1]) is None:
+            return AsyncClients(partial(self.connect, True), owned=True)
+        return AsyncClients(partial(self.adopt, given), owned=False)
 
-    async def _keep_until_shutdown(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None, None]:
-        """A loop that shuts down closes its generators, which is the last moment to close its sockets."""
-        try:
-            yield
-        finally:
-            client = self._forget(loop)
-            if client is not None and self._given[1] is None:
-                await client.close()
+    @cached_property
+    def _tls(self) -> Any:
+        """Reading the certificates takes as long as ten turns, so a model's clients share them."""
+        import httpx2
 
-    def _forget(self, loop: asyncio.AbstractEventLoop) -> Any:
-        self._keepers.pop(loop, None)
-        return self._clients.pop(loop, None)
+        return httpx2.create_ssl_context()
 
     async def _a_chunks(self, body: Json) -> AsyncGenerator[Any, None]:
-        client = await self.async_client()
-        async with await self._post(client, body, self.sdk.AsyncStream[object]) as stream:
+        async with (
+            self._async_clients.lent() as client,
+            await self._post(client, body, self.sdk.AsyncStream[object]) as stream,
+        ):
             if not _is_plain(stream.response):
                 async for event in stream:
                     yield event

@@ -254,7 +254,7 @@ class WireModel(Model):
         return f"{self.provider} {self.endpoint}"
 
     def secrets(self) -> list[str]:
-        clients = list(self._clients.values())
+        clients = [*self._clients.values(), *self._given]
         found = [getattr(client, name, None) for client in clients for name in ("api_key", "auth_token")]
         found += [self._api_key, urlsplit(self._named_url()).password]
         found += map(os.environ.get, self.secret_variables())
