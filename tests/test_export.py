@@ -272,6 +272,12 @@ def test_a_bad_line_is_named(exported, tmp_path, old, new, cause):
     assert agent.conversations() == []
 
 
+def test_a_file_in_utf_16_is_told_its_encoding(exported, tmp_path):
+    (tmp_path / "in.jsonl").write_text(exported, encoding="utf-16")
+    with pytest.raises(InvalidInput, match=r"line 1: .*UTF-8"):
+        team(None).conversation().import_("in.jsonl")
+
+
 @given(data=st.data())
 def test_a_file_that_was_cut_or_lost_a_line_is_refused(exported, tmp_path, data):
     lines = exported.split("\n")[:-1]

@@ -348,12 +348,12 @@ def _lines_of(path: Path) -> Iterator[tuple[int, str]]:
 
 def _parse(text: str) -> Line:
     try:
-        fields = json.loads(text)
+        fields = json.loads(text.encode())
         strict = dumps(fields).encode()
         from_json(strict)  # as the store will, which reads no more than 200 levels of nesting
         _require(rb"\u0000" not in strict.replace(rb"\\", b""), "its text holds a NUL")
     except UnicodeEncodeError:
-        raise ValueError("its text is not valid UTF-8") from None
+        raise ValueError("its text is not valid UTF-8; save the file in that encoding") from None
     except json.JSONDecodeError as error:
         raise ValueError(f"it is not one whole JSON object ({error.msg}, column {error.colno})") from None
     _require(isinstance(fields, dict), "it is not a JSON object")
