@@ -1,7 +1,7 @@
 """The front door."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from datetime import datetime, timedelta
 from typing import Any, ClassVar, Literal, Self, Unpack
@@ -23,7 +23,7 @@ from pixagent.runtime.hooks import AgentHooks, checked_hooks
 from pixagent.runtime.job import Job, Mode, job_for
 from pixagent.runtime.output import output_for
 from pixagent.runtime.replaying import Replay, ReplayOptions, replay
-from pixagent.runtime.resuming import Decision, resume
+from pixagent.runtime.resuming import CallIds, Decision, resume
 from pixagent.runtime.toolset import Toolset
 from pixagent.search.finder import Hits
 from pixagent.store import agents, erasure, leases, reports, teams, views
@@ -337,24 +337,20 @@ class Agent(Calls):
         """`resume`, for async code."""
         return await drivers.a_run(resume(self._definition, turn_id, extras))
 
-    def approve(self, turn_id: str, call_ids: Sequence[str] | None = None, **extras: Any) -> RunResult:
+    def approve(self, turn_id: str, call_ids: CallIds = None, **extras: Any) -> RunResult:
         """Approve a paused turn's waiting calls, or only those named, and resume it."""
         return drivers.run(resume(self._definition, turn_id, extras, Decision(True, call_ids)))
 
-    async def a_approve(
-        self, turn_id: str, call_ids: Sequence[str] | None = None, **extras: Any
-    ) -> RunResult:
+    async def a_approve(self, turn_id: str, call_ids: CallIds = None, **extras: Any) -> RunResult:
         """`approve`, for async code."""
         return await drivers.a_run(resume(self._definition, turn_id, extras, Decision(True, call_ids)))
 
-    def deny(
-        self, turn_id: str, reason: str = "", call_ids: Sequence[str] | None = None, **extras: Any
-    ) -> RunResult:
+    def deny(self, turn_id: str, reason: str = "", call_ids: CallIds = None, **extras: Any) -> RunResult:
         """Deny a paused turn's waiting calls, or only those named, and tell the model the reason."""
         return drivers.run(resume(self._definition, turn_id, extras, Decision(False, call_ids, reason)))
 
     async def a_deny(
-        self, turn_id: str, reason: str = "", call_ids: Sequence[str] | None = None, **extras: Any
+        self, turn_id: str, reason: str = "", call_ids: CallIds = None, **extras: Any
     ) -> RunResult:
         """`deny`, for async code."""
         return await drivers.a_run(

@@ -1,7 +1,7 @@
 """One thread of an agent."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +12,7 @@ from pixagent.media import Attachment
 from pixagent.messages import Message
 from pixagent.runtime import drivers
 from pixagent.runtime.definition import Definition
+from pixagent.runtime.effects import Flow, Store
 from pixagent.runtime.job import Job, Mode, Said, job_for, message_from, new_id
 from pixagent.runtime.queueing import between_turns
 from pixagent.store import conversations, erasure, leases, views
@@ -24,11 +25,23 @@ from pixagent.store.transaction import Row, Transaction
 from pixagent.values import checked_id, checked_text, jsonable
 
 
+def _labelled(name: str) -> Any:
+    return property(
+        lambda thread: thread._label(name),
+        lambda thread, value: thread.update(**{name: value}),
+        doc=f"The thread's {name} as it is stored now, or None. Assigning to it is `update`.",
+    )
+
+
 class Conversation(Calls):
     """A thread's name and owner, with the agent's calls bound to them. It holds no other state.
 
     Adding to a thread takes its owner's `user_id`. Reading and managing it also work with none.
     """
+
+    title: str | None = _labelled("title")
+    metadata: Any = _labelled("metadata")
+    system_prompt: str | None = _labelled("system_prompt")
 
     def __init__(self, definition: Definition, conversation_id: str, user_id: str | None) -> None:
         self._definition = definition
@@ -47,14 +60,11 @@ class Conversation(Calls):
 
         A user message and the answer after it make one turn; any other message is a turn by itself.
         """
-        if isinstance(messages, Mapping | str | Message):
-            raise InvalidInput("append takes a list of messages. Write append([...]), even for one.")
-        exchanges = _exchanges(map(message_from, messages))
-        if exchanges:
-            self._between_turns(
-                self.user_id, lambda tx, row: conversations.append(tx, self._address, row, exchanges)
-            )
-        return [exchange.turn_id for exchange in exchanges]
+        return drivers.run(self._append(messages))
+
+    async def a_append(self, messages: Iterable[Said]) -> list[str]:
+        """`append`, for async code."""
+        return await drivers.a_run(self._append(messages))
 
     def fork(self, at: str | None = None, conversation_id: str | None = None) -> "Conversation":
         """A new thread that shares this one's past up to and including the turn `at`, or all of it."""
@@ -69,8 +79,11 @@ class Conversation(Calls):
     def rewind(self, to: str | None) -> None:
         """Make the turn `to` the thread's last, or with None empty it. Later turns leave memory but stay
         in the turn log, and rewinding to one of them brings it back."""
-        owner = self._database.read(lambda tx: conversations.require(tx, self._address)).user_id
-        self._between_turns(owner, lambda tx, row: conversations.rewind(tx, row, to))
+        drivers.run(self._rewind(to))
+
+    async def a_rewind(self, to: str | None) -> None:
+        """`rewind`, for async code."""
+        await drivers.a_run(self._rewind(to))
 
     def tree(self) -> Rows:
         """Every completed turn of this thread and of those it shares a past with, rewound ones too.
@@ -140,8 +153,28 @@ class Conversation(Calls):
     def _existing(self, tx: Transaction) -> list[Row]:
         return [conversations.require(tx, self._address)] if leases.find(tx, self._address) else []
 
-    def _between_turns(self, user_id: str | None, change: Callable[[Transaction, Row], None]) -> None:
-        drivers.run(between_turns(self._definition, self._address._replace(user_id=user_id), change))
+    def _label(self, name: str) -> Any:
+        self._database.read(self._existing)
+        threads = table_of(self._database, self._definition.name, views.CONVERSATIONS)
+        return next(iter(threads.where(threads.conversation_id == self.id).collect()[name]), None)
+
+    def _append(self, messages: Iterable[Said]) -> Flow[list[str]]:
+        if isinstance(messages, Mapping | str | Message):
+            raise InvalidInput("append takes a list of messages. Write append([...]), even for one.")
+        if exchanges := _exchanges(map(message_from, messages)):
+            yield from between_turns(
+                self._definition,
+                self._address,
+                lambda tx, row: conversations.append(tx, self._address, row, exchanges),
+            )
+        return [exchange.turn_id for exchange in exchanges]
+
+    def _rewind(self, to: str | None) -> Flow[None]:
+        found = yield from Store(self._database, lambda tx: conversations.require(tx, self._address))
+        as_owner = self._address._replace(user_id=found.user_id)
+        yield from between_turns(
+            self._definition, as_owner, lambda tx, row: conversations.rewind(tx, row, to)
+        )
 
 
 def _exchanges(messages: Iterable[Message]) -> list[Exchange]:

@@ -215,7 +215,7 @@ def test_sub_agents_calls_with_the_same_id_are_told_apart(build):
         clerk
     )
     small, large = pause(agent.run, "Refund me.", turn_id="t").calls
-    assert pause(agent.approve, "t", [small.call_id]).calls == [large]
+    assert pause(agent.approve, "t", [small]).calls == [large]
     agent.deny("t", "No.")
     with pytest.raises(InvalidInput, match="already denied"):
         agent.approve("t")

@@ -78,6 +78,20 @@ def test_append_is_all_or_nothing(agent, db):
     assert (agent.conversation().append([]), dump(db)) == ([], before)
 
 
+def test_async_changes_wait_for_a_turn_on_the_same_loop(agent):
+    async def main():
+        async with thread.a_stream_invoke("a", turn_id="a") as events:
+            await anext(events)
+            appending = asyncio.create_task(thread.a_append([user("b")]))
+            assert [event async for event in events][-1].type == "done"
+        assert [await appending, "b"] == [thread.messages()["turn_id"][2:], thread.messages()["content"][2]]
+        await thread.a_rewind("a")
+
+    thread = agent.conversation()
+    asyncio.run(main())
+    assert thread.messages()["content"] == ["a", "re: a"]
+
+
 def test_a_fork_shares_the_past_without_copying_it(agent, db):
     origin = talk(agent.conversation("c", "ada"), "abc")
     fork = talk(origin.fork(at="b"), "d")
@@ -150,6 +164,7 @@ def test_another_user_can_do_nothing_to_a_thread(agent, db):
     for call in (
         *(theirs.messages, theirs.tree, theirs.fork, theirs.delete),
         lambda: theirs.rewind("a"),
+        lambda: theirs.title,
         lambda: theirs.update(title="Mine"),
         lambda: theirs.append([user("Hi")]),
         lambda: agent.conversation("c").append([user("Hi")]),
@@ -175,11 +190,14 @@ def test_a_threads_prompt_replaces_the_agents_and_a_calls_replaces_both(agent):
 def test_labels_are_set_and_removed_one_by_one(agent):
     def labels():
         [row] = agent.conversations()
+        assert (thread.title, thread.metadata) == (row["title"], row["metadata"])
         return row["title"], row["metadata"]
 
-    thread = agent.conversation("c", "ada").update(title="Box\0", metadata={"tags": ["a"]})
+    thread = agent.conversation("c", "ada")
+    assert thread.title is None
+    thread.update(title="Box\0", metadata={"tags": ["a"]})
     assert labels() == ("Box\ufffd", {"tags": ["a"]})
-    thread.update(title=None)
+    thread.title = None
     assert labels() == (None, {"tags": ["a"]})
     with pytest.raises(TypeError, match="'name'"):
         thread.update(name="Box")

@@ -215,8 +215,8 @@ def test_a_failed_export_leaves_the_old_file(tmp_path):
         agent.conversation(user_id="bob").export("c.jsonl")
     with pytest.raises(NotFound):
         agent.conversation("typo").export("c.jsonl")
-    for path in ("missing/c.jsonl", tmp_path):
-        with pytest.raises(InvalidInput, match="Cannot"):
+    for path in ("missing/c.jsonl", tmp_path, ".pixagent/agents.db", ".pixagent/agents.db-wal"):
+        with pytest.raises(InvalidInput, match=r"Cannot|the database itself"):
             agent.conversation().export(path)
     assert {path.name for path in tmp_path.iterdir()} == {".pixagent", "c.jsonl"}
     assert (tmp_path / "c.jsonl").read_text() == "old"

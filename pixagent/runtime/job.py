@@ -204,13 +204,17 @@ def message_from(said: Said) -> Message:
             "A message's role must be 'user' or 'assistant', and only a user's can have attachments; "
             f"got {role!r}. Give a system message as system_prompt."
         )
-    return Message(role, (Text(checked_text("A message's content", content)), *map(attach, attachments)))
+    return Message(role, (Text(checked_text("A message's content", content)), *_attached(attachments)))
+
+
+def _attached(attachments: Any) -> list[Media]:
+    if not isinstance(attachments, list | tuple):
+        raise InvalidInput("attachments must be a list. Write attachments=[...], even for one.")
+    return list(map(attach, attachments))
 
 
 def _media(definition: Definition, image: Attachment | None, attachments: Any) -> tuple[Media, ...]:
-    if not isinstance(attachments, list | tuple):
-        raise InvalidInput("attachments must be a list. Write attachments=[...], even for one.")
-    media = (*([] if image is None else [attach(image, is_image=True)]), *map(attach, attachments))
+    media = (*([] if image is None else [attach(image, is_image=True)]), *_attached(attachments))
     for item in media:
         if objection := definition.model.objection_to(item):
             raise InvalidInput(f"{definition.model.name} cannot take {item.label}: {objection}.")

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
-from pixagent.errors import InvalidInput
+from pixagent.errors import InvalidInput, PendingCall
 from pixagent.events import RunResult
 from pixagent.redaction import without_redacted
 from pixagent.runtime.definition import Definition
@@ -20,18 +20,20 @@ from pixagent.store.transaction import Row, Transaction
 from pixagent.store.turns import Stored
 from pixagent.values import checked_id, checked_text
 
+CallIds: TypeAlias = Sequence[str | PendingCall] | PendingCall | None
+
 _EXTRAS = ("extra_tools", "model_kwargs", "output_cls")
 
 
 @dataclass(frozen=True, slots=True)
 class Decision:
     approved: bool
-    call_ids: Sequence[str] | None
+    call_ids: CallIds
     reason: str | None = None
 
     def choose(self, tx: Transaction, stored: Stored) -> list[Row]:
-        given = [self.call_ids] if isinstance(self.call_ids, str) else self.call_ids
-        call_ids = None if given is None else {checked_id("call_id", call_id) for call_id in given}
+        given = [self.call_ids] if isinstance(self.call_ids, str | PendingCall) else self.call_ids
+        call_ids = None if given is None else {checked_id("call_id", getattr(c, "call_id", c)) for c in given}
         return teams.choose(tx, stored.record.id, call_ids, self.approved)
 
     def record(self, job: Job, stored: Stored, chosen: Sequence[Row]) -> Flow[None]:

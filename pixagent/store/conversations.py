@@ -1,5 +1,6 @@
 """Changes to a conversation other than a turn: appending, forking, rewinding and labelling."""
 
+import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -84,7 +85,7 @@ def require(tx: Transaction, address: Address) -> Row:
 def append(tx: Transaction, address: Address, conversation: Row, exchanges: Sequence[Exchange]) -> None:
     if tx.all(_KEY_TAKEN, agent=address.agent, key=exchanges[0].turn_id):  # only the acknowledgement was lost
         return
-    records = []
+    records, start = [], time.monotonic()
     for exchange in exchanges:
         bodies: Bodies = {}
         columns = {"attachments": contents.refer_to(exchange.media, bodies) or None, "status": "running"}
@@ -93,6 +94,7 @@ def append(tx: Transaction, address: Address, conversation: Row, exchanges: Sequ
         contents.save(tx, bodies, record.id)
         records.append(record)
     turns.remember(tx, conversation, records, "appended", None)
+    leases.make_up_for(tx, time.monotonic() - start)
 
 
 def starting(address: Address, make: Operation[T]) -> Operation[T]:

@@ -59,6 +59,10 @@ def export(database: Database, address: Address, path: Path) -> None:
     path = path.resolve()
     if path.exists() and not path.is_file():
         raise InvalidInput(f"Cannot export to {path}, which is not a file. Pass a name such as thread.jsonl.")
+    if str(path).removesuffix("-wal").removesuffix("-shm") == os.path.realpath(
+        database.engine.url.database or ""
+    ):
+        raise InvalidInput(f"{path} is the database itself. Pass a name such as thread.jsonl.")
     conversation = database.read(lambda tx: require(tx, address)).id
     try:
         database.snapshot(lambda tx: _write(path, _Export(tx).lines(conversation)))
