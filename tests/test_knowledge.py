@@ -166,7 +166,10 @@ def test_odd_entries_in_a_folder(db):
 @pytest.mark.slow
 def test_a_killed_add_resumes(db):
     write(
-        {f"docs/{number}.csv": "n\n" + "".join(f"r{number}x{i}\n" for i in range(100)) for number in range(6)}
+        {
+            f"docs/{number}.csv": "file,row\n" + "".join(f"{number},{i}\n" for i in range(100))
+            for number in range(6)
+        }
     )
     code = """
         import os, sys
