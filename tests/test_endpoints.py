@@ -329,3 +329,19 @@ def test_a_preset_imports_no_other_sdk(server):
         preset, preset
     )
     assert server.model().model_id in json.dumps([server.bodies, server.paths])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("setting", ["", "gc.disable()", "gc.freeze()"])
+def test_our_imports_leave_the_garbage_collector_as_it_was(setting):
+    code = f"""
+        import gc
+        held = [[] for _ in range(20_000)]
+        {setting}
+        state = lambda: (gc.isenabled(), gc.get_threshold(), gc.get_freeze_count() > 10_000)
+        before = state()
+        from pixagent.models import OpenAIModel
+        OpenAIModel("small", base_url="http://127.0.0.1/v1").client()
+        print(state() == before)
+    """
+    assert python(code) == "True"

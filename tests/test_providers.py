@@ -1,9 +1,11 @@
 """One suite for all five wire APIs, through the real SDKs against strict stand-ins."""
 
+import asyncio
 import base64
 import json
 import re
 import threading
+from dataclasses import replace
 
 import pytest
 
@@ -205,3 +207,32 @@ def test_what_is_no_model_setting_is_refused(server, setting):
     with pytest.raises(InvalidInput, match="not a model setting"):
         agent_on(server).chat("Hello", model_kwargs=setting)
     assert server.bodies == []
+
+
+@pytest.mark.slow
+def test_requests_do_not_wait_for_each_other(server):
+    async def all_at_once():
+        return await asyncio.gather(*(agent.a_run("Hello") for _ in range(everyone.parties)))
+
+    everyone, agent = threading.Barrier(120, timeout=60), agent_on(server, max_retries=0)
+    server.otherwise = lambda _: str(everyone.wait())
+    assert {int(result.text) for result in asyncio.run(all_at_once())} == set(range(120))
+
+
+@pytest.mark.slow
+def test_a_stalled_stream_can_be_cancelled(server, monkeypatch):
+    def stalling(say, body):
+        yield from type(server).stream(server, replace(say, ending="broken"), body)
+        released.wait(120)
+
+    async def cancel_at_the_stall():
+        async with agent.a_stream_invoke("Hello") as stream:
+            assert (await anext(stream)).delta == "OK"
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(anext(stream), 0.1)
+
+    released, agent = threading.Event(), agent_on(server)
+    monkeypatch.setattr(server, "stream", stalling)
+    asyncio.run(asyncio.wait_for(cancel_at_the_stall(), 60))
+    released.set()
+    assert (column(agent.agent, "status"), agent.memory.count()) == (["cancelled"], 0)

@@ -31,6 +31,7 @@ from pixagent.models import claude, schemas
 from pixagent.models.repair import wire_name
 from pixagent.models.wire import (
     IMAGE_TYPES,
+    MOST_CONNECTIONS,
     OFFICE_FORMATS,
     PDF,
     StreamDecoder,
@@ -100,7 +101,11 @@ class BedrockModel(WireModel):
             raise InvalidInput(
                 f"{self.name} has no region. Set AWS_REGION, or pass BedrockModel(region=...)."
             )
-        options: Json = {"read_timeout": self.timeout, "connect_timeout": 10, "max_pool_connections": 1000}
+        options: Json = {
+            "read_timeout": self.timeout,
+            "connect_timeout": 10,
+            "max_pool_connections": MOST_CONNECTIONS,
+        }
         if self._api_key:  # boto3 itself reads a key only from the environment
             bearer = {"Authorization": f"Bearer {self._api_key}"}
             session.events.register(

@@ -30,7 +30,7 @@ from pixagent.messages import (
 )
 from pixagent.models import schemas
 from pixagent.models.repair import wire_name
-from pixagent.models.wire import PDF, StreamDecoder, WireModel, encoded, with_settings
+from pixagent.models.wire import MOST_CONNECTIONS, PDF, StreamDecoder, WireModel, encoded, with_settings
 
 _FILTERS = (
     *("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR"),
@@ -69,10 +69,17 @@ class GeminiModel(WireModel):
 
     def connect(self, asynchronous: bool) -> Any:
         with needs("gemini"):
+            import httpx2
             from google import genai
             from google.auth.exceptions import DefaultCredentialsError
 
-        options = genai.types.HttpOptions(base_url=self.base_url, timeout=round(self.timeout * 1000))
+        pool = {"limits": httpx2.Limits(max_connections=MOST_CONNECTIONS, max_keepalive_connections=100)}
+        options = genai.types.HttpOptions(
+            base_url=self.base_url,
+            timeout=round(self.timeout * 1000),
+            client_args=pool,
+            async_client_args=pool,
+        )
         try:
             return genai.Client(api_key=self.api_key(), http_options=options)
         except (ValueError, DefaultCredentialsError) as error:

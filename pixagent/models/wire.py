@@ -34,6 +34,7 @@ OFFICE_FORMATS = {
     "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet": "xlsx",
 }
 DEFAULT_TIMEOUT = 600.0
+MOST_CONNECTIONS = 1000  # as OpenAI's and Anthropic's SDKs allow
 _LONGEST_ERROR = 4000
 _KEY = re.compile(r"\s*[!-~]*\s*")
 _PROVIDERS_HOST = r"([\w-]+\.)*(api\.openai|api\.anthropic|googleapis)\.com"
