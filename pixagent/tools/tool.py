@@ -96,7 +96,7 @@ class Tool(Generic[P, R]):
         """A tool described by a JSON Schema. `fn` gets the validated arguments as keywords."""
         schema = jsonable(parameters or {})
         if not isinstance(schema, dict) or schema.get("type", "object") != "object":
-            raise InvalidInput(f'The parameters of {name!r} must be a JSON Schema whose "type" is "object".')
+            raise InvalidInput(f'The tool {name!r} has an invalid JSON Schema: its "type" must be "object".')
         return _SchemaTool(fn, ToolSpec(name, clean(description or ""), schema), **options)
 
     @cached_property
