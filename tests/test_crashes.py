@@ -1,5 +1,6 @@
 """Workers are killed, and their turns are retried by turn_id."""
 
+import asyncio
 import itertools
 import os
 import random
@@ -69,13 +70,19 @@ class Office:
             connection.execute(text("INSERT INTO bookings VALUES (:job)"), {"job": job})
         self.boundary()
 
-    def do_next_job(self):
+    def do_next_job(self, runner=None):
         """The first that was not acknowledged. With wait_timeout=0, a lock that lingers would fail it."""
         job = f"job-{len(noted('acknowledged'))}"
+
+        def call(method, **options):
+            if runner:
+                return runner.run(getattr(self.agent, f"a_{method}")(job, **options))
+            return getattr(self.agent, method)(job, **options)
+
         try:
-            answer = self.agent.tool_call(job, turn_id=job)
+            answer = call("tool_call", turn_id=job)
         except ApprovalRequired:
-            answer = self.agent.approve(job).text
+            answer = call("approve").text
         assert answer == f"re: {job}"
         note("acknowledged", job)
 
@@ -140,25 +147,32 @@ def test_a_kill_at_every_step_boundary(office):
 
 
 def test_a_kill_at_200_random_moments(office):
-    """Each worker starts by retrying what the last one left, so retries are killed too."""
+    """Each worker starts by retrying what the last one left, so retries are killed too. Half are async."""
 
-    def work(ready):
-        office.agent.model.client()
+    async def connect():
+        office.agent.model.async_client()
+
+    def work(ready, is_async):
+        runner = asyncio.Runner() if is_async else None
+        runner.run(connect()) if is_async else office.agent.model.client()
         ready.send(None)
         while True:
-            office.do_next_job()
+            office.do_next_job(runner)
 
+    with asyncio.Runner() as runner:
+        office.do_next_job(runner)
     start, moments = time.monotonic(), random.Random(4)
     for _ in range(3):
         office.do_next_job()
     longest = (time.monotonic() - start) * 2 / 3
-    for _ in range(200):
+    for number in range(200):
         listening, ready = forking().Pipe(duplex=False)
-        with forked(work, ready) as worker:
+        with forked(work, ready, number % 2) as worker:
             assert listening.poll(60)
             time.sleep(moments.uniform(0, longest))
         assert worker.exitcode == KILLED
         office.check_memory()
+    assert len(noted("acknowledged")) > 10
     office.check_the_end()
 
 

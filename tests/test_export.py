@@ -27,6 +27,7 @@ from pixagent.messages import Reasoning
 from pixagent.store import archive, schema
 from tests.support.explained import rebuilt
 from tests.support.helpers import LOOKUP, column, dump, order_status, said
+from tests.support.modes import slow_on_postgres
 
 PHOTO = Media("image/png", b"\x89PNG\0\xff photo", name="box.png")
 VIEWS = ("memory", "turns", "tools", "model_calls", "conversations")
@@ -143,6 +144,7 @@ def test_a_copy_beside_its_original_gets_new_ids_and_no_second_approval(db):
     assert sql("SELECT count(*) AS n FROM clerk_agent", db=db)["n"] == [1]
 
 
+@slow_on_postgres
 def test_summaries_and_what_was_recalled_go_with_a_copy(build, db):
     agent = build(lambda request: f"word{len(said(request))}", n_latest_messages=4, compact=True, recall=2)
     for number in range(7):
@@ -278,6 +280,7 @@ def test_a_file_in_utf_16_is_told_its_encoding(exported, tmp_path):
         team(None).conversation().import_("in.jsonl")
 
 
+@pytest.mark.slow
 @given(data=st.data())
 def test_a_file_that_was_cut_or_lost_a_line_is_refused(exported, tmp_path, data):
     lines = exported.split("\n")[:-1]
@@ -296,6 +299,7 @@ def places(value):
             yield from places(item)
 
 
+@pytest.mark.slow
 @given(data=st.data())
 def test_an_edited_file_is_refused_or_gives_a_thread_that_works(exported, tmp_path, data):
     lines = [json.loads(line) for line in exported.split("\n")[:-1]]

@@ -10,11 +10,12 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from pixagent import Agent, AgentHooks, ConversationBusy, LeaseLost, MockModel, ToolCall
+from pixagent import Agent, AgentHooks, ConversationBusy, LeaseLost, MockModel, ToolCall, ToolContext
 from pixagent.runtime import streams
 from pixagent.store import holders, leases
 from tests.support.explained import assert_server_got_every_logged_request
 from tests.support.helpers import column, eventually, execute, said
+from tests.support.modes import slow_on_postgres
 from tests.support.openai_servers import ChatServer
 from tests.support.processes import exit_code, forked, forking, needs_fork, note, noted
 from tests.support.scenes import task
@@ -61,6 +62,7 @@ def in_tasks(agent, work):
         pytest.param(in_tasks, 8, 50, marks=pytest.mark.slow),
     ],
 )
+@slow_on_postgres
 def test_racing_turns_are_whole_and_each_saw_all_before_it(db, race, workers, turns):
     work = [messages_of(worker, turns) for worker in range(workers)]
     with ChatServer() as server:
@@ -157,6 +159,7 @@ def test_other_conversations_and_readers_do_not_wait(build):
 
 
 @pytest.mark.parametrize("caller", ["tool", "async tool", "hook", "sub-agent's tool"])
+@slow_on_postgres
 def test_calling_back_into_the_conversation_is_an_error_and_no_deadlock(build, caller):
     def back():
         with pytest.raises(ConversationBusy, match="called back"):
@@ -253,6 +256,7 @@ def test_a_lease_outlasts_slow_work_but_not_a_stopped_dead_or_absent_holder(buil
         next(stream)
         eventually(lambda: list(statuses().values()) == ["running"] * 6)
 
+        waiter = pool.submit(agent.chat, "next", conversation_id="slow model")
         time.sleep(holders.LEASE_SECONDS + 1)
         lost = ("commit", "tool", "elsewhere", "unread")
         assert statuses() == dict.fromkeys(lost, "interrupted") | {
@@ -262,11 +266,32 @@ def test_a_lease_outlasts_slow_work_but_not_a_stopped_dead_or_absent_holder(buil
         for thread in lost:
             agent.chat("next", conversation_id=thread)
             assert said(agent.model.requests[-1]) == ["next"]
+        assert queue_length(db) == 3
         for process in (committer, sender):
             os.kill(process.pid, signal.SIGCONT)
             assert exit_code(process) == 0
         with pytest.raises(LeaseLost):
             list(stream)
     assert [future.result().text for future in slow] == ["Done."] * 2
+    assert (waiter.result(), said(agent.model.requests[-1])) == ("Hi.", ["Go.", "Done.", "next"])
     assert [agent.conversation(thread).messages()["content"] for thread in lost] == [["next", "Hi."]] * 4
     assert noted("sent") == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("db", ["sqlite"], indirect=True)
+def test_a_long_tool_transaction_that_holds_up_renewals_costs_nobody_their_lease(build, db):
+    def linger(context: ToolContext):
+        with context.transaction():
+            time.sleep(holders.LEASE_SECONDS + 1)
+        raise ValueError
+
+    def expired(_):
+        return str(execute(db, "SELECT count(*) FROM support_agent WHERE status = 'interrupted'"))
+
+    other = build([ToolCall("linger"), expired], name="other", tools=[linger])
+    with held(build) as pool:
+        waiter = pool.submit(build(["Hi."]).chat, "second")
+        eventually(lambda: queue_length(db) == 2)
+        assert other.run("Go.").text == "[(0,)]"
+    assert waiter.result() == "Hi."

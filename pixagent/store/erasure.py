@@ -90,7 +90,7 @@ def cutoff(older_than: timedelta | datetime) -> datetime:
 
 
 def idle_since(tx: Transaction, agent: int, before: datetime) -> list[int]:
-    return tx.scalars(_IDLE, agent=agent, before=before)
+    return _locked(tx, _IDLE, agent=agent, before=before)
 
 
 def erase_chosen(database: Database, choose: Operation[list[int]]) -> Erased:
@@ -139,7 +139,7 @@ def reset(tx: Transaction, agent: int) -> None:
 
 
 def _locked(tx: Transaction, query: Select[int], **params: object) -> list[int]:
-    """Ask until the answer stays the same, since a thread may be forked until it is locked."""
+    """Ask until the answer stays the same, since a thread may be forked or taken up until it is locked."""
     before = None
     while (ids := tx.scalars(query, **params)) != before:
         before = ids

@@ -2,6 +2,13 @@
 
 import asyncio
 
+import pytest
+
+# For a test that runs in every mode or has many cases. Its half on PostgreSQL then needs `-m slow`.
+slow_on_postgres = pytest.mark.parametrize(
+    "db", ["sqlite", pytest.param("postgres", marks=pytest.mark.slow)], indirect=True
+)
+
 
 def run(agent, task, **options):
     return agent.run(task, **options)
