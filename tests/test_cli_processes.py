@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -38,10 +39,10 @@ agent.model.stream = stream
 """
 
 
-def terminal(*arguments):
+def terminal(*arguments, code=MAIN):
     environment = os.environ | {"PYTHONPATH": str(ROOT), "TERM": "xterm"}
     options = {"env": environment, "encoding": "utf-8", "timeout": 120, "dimensions": (40, 200)}
-    return closing(pexpect.spawn(sys.executable, ["-c", MAIN, *arguments], **options))
+    return closing(pexpect.spawn(sys.executable, ["-c", code, *arguments], **options))
 
 
 def exchange(child, *lines):
@@ -67,6 +68,19 @@ def test_chat_asks_before_a_call_that_needs_approval():
         for reply, outcome in [("y\n", "said: refunded 30"), ("\n", "denied"), ("\x04", "Undecided")]:
             exchange(child, "> ", "refund\n", "Allow refund(amount=30)?", reply, outcome, "")
     assert sql("SELECT status FROM support_tools")["status"] == ["ok", "denied", "awaiting_approval"]
+
+
+def test_ctrl_c_ends_an_endless_query(db):
+    desk(db)
+    query = "WITH RECURSIVE n(x) AS (SELECT 1 UNION ALL SELECT x FROM n) SELECT count(*) FROM n"
+    with terminal(
+        "sql", query, "--db", db, code=f"import pixagent.cli, psycopg; print('ready'); {MAIN}"
+    ) as child:
+        child.expect_exact("ready")
+        time.sleep(2)
+        child.sendintr()
+        assert "Traceback" not in child.read()
+        assert child.wait() == 130
 
 
 def test_a_terminal_obeys_nothing_in_a_message():

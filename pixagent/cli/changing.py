@@ -11,6 +11,7 @@ from pixagent.cli.options import (
     Db,
     Name,
     Target,
+    Thread,
     User,
     Yes,
     missing_tools,
@@ -33,13 +34,14 @@ _ERASED: Final = ("conversations", "turns", "tool_calls", "attachments")
 def import_(
     name: Name,
     path: Annotated[Path, typer.Argument(metavar="FILE", help="A file that `export` wrote.")],
-    conversation: Annotated[
-        str | None, typer.Option("--conversation", "-c", metavar="ID", help="Default: the id in the file.")
-    ] = None,
+    conversation: Thread = None,
     user: User = None,
     db: Db = None,
 ) -> None:
-    """Add an exported conversation to an agent, as a new thread."""
+    """Add an exported conversation to an agent, as a new thread.
+
+    It keeps its owner, and its id unless --conversation gives another.
+    """
     from pixagent.store.archive import Archive
 
     agent = Agent.load(name, db)

@@ -29,6 +29,9 @@ Target = Annotated[
     typer.Argument(metavar="AGENT", help="A stored agent's name, or module:variable for one with its tools."),
 ]
 User = Annotated[str | None, typer.Option("--user", "-u", metavar="ID", help="The user_id.")]
+Thread = Annotated[
+    str | None, typer.Option("--conversation", "-c", metavar="ID", help="The conversation_id.")
+]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 Form = Literal["table", "json", "csv"]
 Format = Annotated[Form, typer.Option("--format", "-f", help="A piped table is tab-separated.")]

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from pixagent.cli.options import AnyName, Db, Format, Name, User
+from pixagent.cli.options import AnyName, Db, Format, Name, Thread, User
 from pixagent.cli.output import emit, note, printable_json
 from pixagent.errors import InvalidInput, PendingCall
 from pixagent.search.finder import MAX_HITS
@@ -21,7 +21,7 @@ from pixagent.store.memory import Filter, Hit
 from pixagent.store.rows import Rows
 from pixagent.values import checked_id
 
-Thread = Annotated[str, typer.Argument(metavar="[CONVERSATION]", help="The conversation_id.")]
+Which = Annotated[str, typer.Argument(metavar="[CONVERSATION]", help="The conversation_id.")]
 _MOST = 2**31 - 1
 _HIT_COLUMNS = ["score", "conversation_id", "role", "content"]
 
@@ -50,7 +50,7 @@ def conversations(
 
 def show(
     name: Name,
-    conversation: Thread = "default",
+    conversation: Which = "default",
     turn: Annotated[str | None, typer.Option(metavar="ID", help="Show this turn, with its timeline.")] = None,
     last: Annotated[
         int, typer.Option("--last", "-n", min=0, max=_MOST // 4, metavar="N", help="Turns to show; 0 is all.")
@@ -78,9 +78,7 @@ def show(
 def search(
     name: Name,
     query: Annotated[str, typer.Argument(metavar="TEXT", help="A question, or the words to look for.")],
-    conversation: Annotated[
-        str | None, typer.Option("--conversation", "-c", metavar="ID", help="Only this thread.")
-    ] = None,
+    conversation: Thread = None,
     user: User = None,
     limit: Annotated[int, typer.Option("--limit", "-n", min=0, max=MAX_HITS, metavar="N")] = 10,
     tools: Annotated[bool, typer.Option("--tools", help="Search tool results too.")] = False,
@@ -140,7 +138,7 @@ def approvals(name: AnyName = None, user: User = None, db: Db = None, form: Form
 
 def export(
     name: Name,
-    conversation: Thread = "default",
+    conversation: Which = "default",
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: standard output.")
     ] = None,

@@ -82,9 +82,16 @@ class Sqlite(Dialect):
     def read_only(self, tx: Transaction) -> Iterator[None]:
         tx.script("PRAGMA query_only = ON")
         tx.connection.set_authorizer(_allow_reading)
+        # Python heeds Ctrl-C only while it runs. SQLite swallows the exception, and ends the query.
+        tx.connection.set_progress_handler(lambda: None, 1_000_000)
         try:
             yield
+        except sqlite3.OperationalError as error:
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT:
+                raise KeyboardInterrupt from None
+            raise
         finally:
+            tx.connection.set_progress_handler(None, 0)
             tx.connection.set_authorizer(None)
             tx.script("PRAGMA query_only = OFF")
 
