@@ -70,7 +70,6 @@ _RESULTS = (
 
 _places = listed("places")
 _place = cast(_places.c.value, BigInteger)
-_number = _place.bitwise_and(LAST_IN_LINE)
 _thread = conversations.alias()
 _seen_in = (
     select(_thread.c.key)
@@ -81,7 +80,7 @@ _seen_in = (
     .limit(1)
 )
 _facts = (*_texts, _t.key, _t.started_at, _t.finished_at, _c.user_id)
-_at_place = (_t.branch == _place // 2**LINE_BITS) & _t.seq.between(_number - 1, _number)
+_at_place = (_t.branch == _place // 2**LINE_BITS) & (_t.seq == _place.bitwise_and(LAST_IN_LINE))
 _AT_PLACES = (
     select(*_facts, _seen_in.scalar_subquery().label("thread"))
     .select_from(_places.join(turns, _at_place).join(conversations))
@@ -183,7 +182,8 @@ class Memory(Corpus):
         return ranges, sum({row.key: row.message_count for row in rows}.values())
 
     def _at(self, tx: Transaction, keys: Collection[int], only: Filter) -> dict[int, Hit]:
-        places = {key % TOOL_RESULTS for key in keys}
+        # A turn's `seq` is that of its first message, so an answer is found one place back.
+        places = {key % TOOL_RESULTS - back for key in keys for back in (0, 1)}
         rows = tx.all(
             _AT_PLACES, agent=self.agent, places=places, thread=only.conversation_id, user_id=only.user_id
         )

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic_core import to_json
 from sqlalchemy import bindparam, delete, func, select, text, update
 
 from pixagent.store import index
@@ -38,6 +39,12 @@ _waits = (_in_space, _v.version == 0)
 _WAITING = select(_v.key).where(*_waits).order_by(_v.key).limit(bindparam("count"))
 _HOW_MANY_WAIT = select(func.count()).where(*_waits)
 _FILL = update(vectors).where(*_waits, _v.key == bindparam("at"))
+_FILL_FROM_ARRAY = text(
+    f"""UPDATE {vectors.name}
+    SET version = :version, vector = (CAST(:numbers AS real[]))[(n - 1) * :width + 1 : n * :width]
+    FROM json_array_elements_text(CAST(:keys AS json)) WITH ORDINALITY AS given (at, n)
+    WHERE space = :of AND version = 0 AND key = at::bigint AND key BETWEEN :first AND :last"""
+)
 _DROP = delete(vectors).where(*_waits, among(_v.key, "keys"))
 _PRESENT = select(_v.key).where(_in_space, among(_v.key, "keys"))
 
@@ -88,12 +95,8 @@ def fill(tx: Transaction, space: int, asked: Sequence[int], keys: Sequence[int],
     """Store one batch, and stop waiting for those of `asked` that have no text. Batches commit in the
     order of their versions, because each locks its space's row."""
     if keys:
-        version, is_sqlite = tx.scalars(_NEXT_VERSION, of=space)[0], tx.dialect.name == "sqlite"
-        if version == 1 and not is_sqlite:
-            _index_with_pgvector(tx, space, matrix.shape[1])
-        for key, vector in zip(keys, matrix, strict=True):
-            stored = vector.astype("<f4").tobytes() if is_sqlite else f"{{{_numbers(vector)}}}"
-            tx.run(_FILL, of=space, at=key, version=version, vector=stored)
+        store = _store_bytes if tx.dialect.name == "sqlite" else _store_arrays
+        store(tx, space, tx.scalars(_NEXT_VERSION, of=space)[0], keys, matrix)
     tx.run(_DROP, of=space, keys=asked)
 
 
@@ -137,6 +140,19 @@ def nearest(tx: Transaction, space: int, scope: Scope, query: Floats, count: int
     return np.array([row[0] for row in found], np.int64), np.array([row[1] for row in found], np.float32)
 
 
+def _store_bytes(tx: Transaction, space: int, version: int, keys: Sequence[int], matrix: Floats) -> None:
+    for key, vector in zip(keys, matrix.astype("<f4"), strict=True):
+        tx.run(_FILL, of=space, at=key, version=version, vector=vector.tobytes())
+
+
+def _store_arrays(tx: Transaction, space: int, version: int, keys: Sequence[int], matrix: Floats) -> None:
+    """One statement slices them all from one array. The keys' bounds keep any plan from reading far."""
+    if version == 1:
+        _index_with_pgvector(tx, space, matrix.shape[1])
+    given = {"keys": dumps(keys), "numbers": f"{{{_numbers(matrix.ravel())}}}", "width": matrix.shape[1]}
+    tx.run(_FILL_FROM_ARRAY, of=space, version=version, first=min(keys), last=max(keys), **given)
+
+
 def _index_with_pgvector(tx: Transaction, space: int, width: int) -> None:
     """It is made while the space is empty, when that takes no time."""
     if width <= _WIDEST_INDEXED and tx.plain(_HAS_PGVECTOR)[0][0]:
@@ -156,7 +172,7 @@ def _cast(width: int) -> str:
 
 def _numbers(vector: Floats) -> str:
     """PostgreSQL refuses a number too small for a `real`, and rounding leaves none."""
-    return dumps(vector.astype(np.float64).round(9).tolist())[1:-1]
+    return to_json(vector.astype(np.float64).round(9).tolist())[1:-1].decode()
 
 
 def _decoded(tx: Transaction, rows: list[Any]) -> tuple[Keys, Floats]:
