@@ -14,14 +14,16 @@ from tests.support.claude_servers import AnthropicServer, BedrockServer
 from tests.support.gemini_servers import GeminiServer
 from tests.support.helpers import column, order_status, python
 from tests.support.loopback import Fail, Raw, Say
+from tests.support.modes import MODES
 from tests.support.openai_servers import ResponsesServer
 from tests.support.samples import MP4, PDF, PNG, WAV
-from tests.support.servers import SERVERS, agent_on, model_calls, name_of, serving, serving_all
+from tests.support.servers import SERVERS, agent_on, model_calls, name_of, serving, serving_all, thinned
 
 servers = serving_all()
 claude = serving(AnthropicServer, BedrockServer)
 signer = serving(ResponsesServer, AnthropicServer, BedrockServer, GeminiServer)
 gemini = serving(GeminiServer)
+mode = thinned(MODES.values())
 
 NAMES = list(map(name_of, SERVERS))
 LOOKUP = ("order_status", {"order_id": "A-1"})
@@ -82,7 +84,7 @@ CALLS = st.tuples(
 )
 TURNS = st.fixed_dictionaries(
     {
-        "provider": st.sampled_from([*NAMES, "mistral", "nova", "llama", "mock"]),
+        "provider": st.sampled_from([*NAMES, "mistral", "nova", "arn", "mock"]),
         "rounds": st.lists(st.builds(Say, WORDS, st.lists(CALLS, min_size=1, max_size=3), WORDS), max_size=2),
         "answer": st.builds(Say, WORDS, reasoning=WORDS),
         "attached": st.lists(st.sampled_from(list(MEDIA)), max_size=2),
@@ -94,7 +96,7 @@ TURNS = st.fixed_dictionaries(
 OTHERS = {
     "mistral": ("chat", "mistral-large"),
     "nova": ("bedrock", "global.amazon.nova-2-lite-v1:0"),
-    "llama": ("bedrock", "meta.llama4-scout"),
+    "arn": ("bedrock", "arn:aws:bedrock:us-east-1:000000000000:application-inference-profile/a1"),
 }
 
 
@@ -120,6 +122,9 @@ def test_any_history_in_any_window_is_accepted(servers, examples):
     @given(st.lists(TURNS, min_size=2, max_size=6))
     def check(turns):
         thread = next(threads)
+        for server in servers.values():  # what an example that failed has left
+            server.rejections.clear()
+            server.script.clear()
         for number, turn in enumerate(turns):
             (server, model), agent = places[turn["provider"]], agents[turn["provider"]]
             script(server, model, [*(() if turn["is_chat"] else turn["rounds"]), turn["answer"]])
@@ -149,10 +154,10 @@ def test_openais_ids_are_mapped_in_pairs_and_its_reasoning_is_left_out(servers):
     assert "sealed" not in json.dumps(servers["anthropic"].bodies)
 
 
-def test_claude_gets_its_thinking_back_while_the_prefix_holds(claude):
-    agent = agent_on(claude.play(*thinking_lookup(1), *thinking_lookup(2)), tools=[order_status])
+def test_claude_gets_its_thinking_back_while_the_prefix_holds(claude, db):
+    agent = agent_on(claude.play(*thinking_lookup(1), *thinking_lookup(2)), tools=[order_status], db=db)
     agent.tool_call("Where?", attachments=[PNG])
-    agent_on(claude, tools=[order_status]).tool_call("And now?")
+    agent_on(claude, tools=[order_status], db=db).tool_call("And now?")
     assert thoughts_in(claude.bodies[-1]) == ["1a", "1b", "2a"]
 
 
@@ -198,6 +203,13 @@ def test_a_paused_reply_is_continued(servers, name, mode):
     assert mode(agent, "Where?", conversation_id="default").text == "It has shipped."
     agent.chat("Thanks.")
     assert servers[name].texts(servers[name].bodies[-1])[1] == ("assistant", "It has shipped.")
+
+
+@pytest.mark.parametrize("name", ["anthropic", "bedrock", "gemini"])
+def test_a_malformed_reply_is_discarded_and_asked_for_again(servers, name, mode):
+    agent = agent_on(servers[name].play(Say(calls=[LOOKUP], stop="malformed")), tools=[order_status])
+    assert mode(agent, "Where?").text == "OK"
+    assert (model_calls()["stop_reason"], agent.tools_table.count()) == (["malformed", "stop"], 0)
 
 
 @pytest.mark.parametrize("is_new_process", [False, pytest.param(True, marks=pytest.mark.slow)])

@@ -77,11 +77,12 @@ class BedrockModel(WireModel):
     url_variable = "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"
     media_limits = dict.fromkeys(IMAGE_TYPES, 3_750_000) | dict.fromkeys(_DOCUMENT_FORMATS, 4_500_000)
     call_id_pattern = re.compile(r"[A-Za-z0-9_-]{1,64}")
+    binds_reasoning = True  # an ARN need not show that it is Claude
 
     def __init__(self, model_id: str, *, region: str | None = None, **options: Any) -> None:
         super().__init__(model_id, **options)
         self.region = region
-        self.is_claude = self.binds_reasoning = "claude" in model_id
+        self.is_claude = "claude" in model_id
         self.is_nova = "amazon.nova" in model_id
         self.refuses = claude.refused_by(model_id)
         if not self.is_claude or "fable" in model_id:
