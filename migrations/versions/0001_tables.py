@@ -151,6 +151,7 @@ def _turns() -> None:
     _partial("pixagent_base_turns_by_branch_seq", "pixagent_base_turns", "branch seq", "branch IS NOT NULL")
     op.create_index("pixagent_base_turns_by_conversation", "pixagent_base_turns", ["conversation"])
     _partial("pixagent_base_turns_by_parent", "pixagent_base_turns", "parent", "parent IS NOT NULL")
+    _partial("pixagent_base_turns_paused", "pixagent_base_turns", "agent", "status = 'paused'")
     op.create_table(
         "pixagent_base_holds",
         sa.Column("turn", Id, nullable=False),

@@ -142,6 +142,8 @@ turns = _entity(
 )
 _where_set(turns, "parent")
 _where_set(turns, "branch", "seq")
+IS_PAUSED = text("status = 'paused'")
+Index("pixagent_base_turns_paused", turns.c.agent, sqlite_where=IS_PAUSED, postgresql_where=IS_PAUSED)
 
 spans = Table(
     "pixagent_base_spans",

@@ -8,7 +8,7 @@ from sqlalchemy import bindparam, func, select, update
 from pixagent.errors import InvalidInput, NotFound, PendingCall
 from pixagent.messages import Usage
 from pixagent.store.columns import among
-from pixagent.store.schema import conversations, model_calls, tool_calls, turns
+from pixagent.store.schema import IS_PAUSED, conversations, model_calls, tool_calls, turns
 from pixagent.store.transaction import Row, Transaction
 
 _roots = (
@@ -25,9 +25,7 @@ _SPENT = select(
 ).where(_m.turn.in_(select(team.c.id)))
 
 _root = turns.alias("root")
-_PAUSED = select(turns.c.id).where(
-    turns.c.agent == bindparam("agent"), turns.c.status == "paused", turns.c.parent.is_(None)
-)
+_PAUSED = select(turns.c.id).where(turns.c.agent == bindparam("agent"), IS_PAUSED, turns.c.parent.is_(None))
 _u = tool_calls.c
 _GATED = (
     select(

@@ -169,7 +169,10 @@ def _definitions(dialect: Dialect) -> dict[str, str]:
             FROM pixagent_base_configs k JOIN pixagent_base_agents a ON a.id = k.agent""",
         "pixagent_model_calls": f"""
             SELECT a.name AS agent, m.started_at AS timestamp, t.key AS turn_id, c.key AS conversation_id,
-                c.user_id, {parent} AS parent_turn_id, m.position + 1 AS seq, m.step, m.purpose,
+                c.user_id, {parent} AS parent_turn_id,
+                (SELECT o.name FROM pixagent_base_turns p JOIN pixagent_base_agents o ON o.id = p.agent
+                    WHERE p.id = t.parent) AS parent_agent,
+                m.position + 1 AS seq, m.step, m.purpose,
                 coalesce(m.actor, a.name) AS acting_agent, m.model, m.input_tokens, m.output_tokens,
                 m.cached_tokens, m.cache_write_tokens, m.reasoning_tokens, m.cost_usd, m.latency_ms,
                 m.first_token_ms, m.stop_reason, m.error, m.history_since, m.note,
