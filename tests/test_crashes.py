@@ -149,22 +149,21 @@ def test_a_kill_at_every_step_boundary(office):
 def test_a_kill_at_200_random_moments(office):
     """Each worker starts by retrying what the last one left, so retries are killed too. Half are async."""
 
-    async def connect():
-        office.agent.model.async_client()
-
     def work(ready, is_async):
         runner = asyncio.Runner() if is_async else None
-        runner.run(connect()) if is_async else office.agent.model.client()
+        runner.run(model.a_complete(warm_up)) if is_async else model.complete(warm_up)
         ready.send(None)
         while True:
             office.do_next_job(runner)
 
+    model, warm_up = office.agent.model, office.agent.turn("job-0").request(1)
     with asyncio.Runner() as runner:
         office.do_next_job(runner)
     start, moments = time.monotonic(), random.Random(4)
     for _ in range(3):
         office.do_next_job()
     longest = (time.monotonic() - start) * 2 / 3
+    before = len(noted("acknowledged"))
     for number in range(200):
         listening, ready = forking().Pipe(duplex=False)
         with forked(work, ready, number % 2) as worker:
@@ -172,7 +171,7 @@ def test_a_kill_at_200_random_moments(office):
             time.sleep(moments.uniform(0, longest))
         assert worker.exitcode == KILLED
         office.check_memory()
-    assert len(noted("acknowledged")) > 10
+    assert len(noted("acknowledged")) > before
     office.check_the_end()
 
 
