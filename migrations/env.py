@@ -2,7 +2,8 @@
 
 from alembic import context
 
-from pixagent.store.schema import VERSION_TABLE, is_declared, metadata
+from pixagent.store.partial_indexes import metadata
+from pixagent.store.schema import VERSION_TABLE, is_declared
 
 context.configure(
     connection=context.config.attributes["connection"],

@@ -17,6 +17,7 @@ from sqlalchemy import event
 
 from pixagent import Agent, InvalidInput, MockModel, NotFound, StoreError, get_table, sql
 from pixagent.store import migrate, schema
+from pixagent.store.partial_indexes import metadata
 from tests.support.helpers import LOOKUP, column, dump, execute, order_status, python
 
 
@@ -163,7 +164,7 @@ def test_the_migration_equals_the_declared_schema(empty_db):
     options = {"version_table": schema.VERSION_TABLE, "compare_server_default": True}
     options["include_name"] = schema.is_declared
     with engine_on(empty_db).connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection, opts=options), schema.metadata) == []
+        assert compare_metadata(MigrationContext.configure(connection, opts=options), metadata) == []
     assert ScriptDirectory(str(migrate.HISTORY)).get_heads() == [schema.REVISION]
 
 
@@ -173,7 +174,7 @@ def test_and_so_do_the_details_that_alembic_does_not_compare():
         return {name: sorted(line.strip(", \t") for line in text.splitlines()) for name, text in rows}
 
     talk("migrated.db")
-    schema.metadata.create_all(engine_on("sqlite:///declared.db"))
+    metadata.create_all(engine_on("sqlite:///declared.db"))
     migrated, declared = definitions("sqlite:///migrated.db"), definitions("sqlite:///declared.db")
     assert {name: migrated.get(name) for name in declared} == declared
 

@@ -4,7 +4,8 @@ History is a tree of completed turns, linked by `prev`, and a conversation point
 or a rewind moves a pointer and copies nothing. `spans` lists each conversation's path through the tree
 as a few ranges, so that a view can show it without walking.
 
-Large values come last in a row, because SQLite reads through them to reach later columns.
+Large values come last in a row, because SQLite reads through them to reach later columns. Some
+indexes are in partial_indexes.py.
 """
 
 from typing import Any
@@ -24,7 +25,6 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
-    text,
 )
 
 from pixagent.store.columns import Id, JsonText, Time
@@ -51,11 +51,6 @@ def _entity(name: str, *items: Any) -> Table:
 
 def _owner(name: str, table: Table, **options: Any) -> Column[int]:
     return Column(name, Id, ForeignKey(table.c.id), nullable=False, **options)
-
-
-def _where_set(table: Table, *names: str) -> Index:
-    condition = text(f"{names[0]} IS NOT NULL")
-    return Index(None, *table.c[names], sqlite_where=condition, postgresql_where=condition)
 
 
 agents = _entity(
@@ -106,8 +101,6 @@ conversations = _entity(
     Column("metadata", JsonText),
     UniqueConstraint("agent", "key"),
 )
-_where_set(conversations, "user_id")
-_where_set(conversations, "prompt")
 
 turns = _entity(
     "turns",
@@ -140,10 +133,6 @@ turns = _entity(
     Column("answer", Text),
     UniqueConstraint("agent", "key"),
 )
-_where_set(turns, "parent")
-_where_set(turns, "branch", "seq")
-IS_PAUSED = text("status = 'paused'")
-Index("pixagent_base_turns_paused", turns.c.agent, sqlite_where=IS_PAUSED, postgresql_where=IS_PAUSED)
 
 spans = Table(
     "pixagent_base_spans",
@@ -154,8 +143,6 @@ spans = Table(
     Column("reach", Integer, nullable=False),  # and how much ever was, before any rewind
     sqlite_with_rowid=False,
 )
-_rewound = text("last_seq < reach")
-Index("pixagent_base_spans_rewound", spans.c.branch, sqlite_where=_rewound, postgresql_where=_rewound)
 
 # Where a bounded window starts: after the turn at `branch` and `seq`, on every path through it.
 cuts = _entity(

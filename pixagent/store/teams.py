@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import bindparam, func, select, update
+from sqlalchemy import bindparam, func, literal_column, select, update
 
 from pixagent.errors import InvalidInput, NotFound, PendingCall
 from pixagent.messages import Usage
 from pixagent.store.columns import among
-from pixagent.store.schema import IS_PAUSED, conversations, model_calls, tool_calls, turns
+from pixagent.store.schema import conversations, model_calls, tool_calls, turns
 from pixagent.store.transaction import Row, Transaction
 
 _roots = (
@@ -25,7 +25,8 @@ _SPENT = select(
 ).where(_m.turn.in_(select(team.c.id)))
 
 _root = turns.alias("root")
-_PAUSED = select(turns.c.id).where(turns.c.agent == bindparam("agent"), IS_PAUSED, turns.c.parent.is_(None))
+_is_paused = turns.c.status == literal_column("'paused'")  # as its index has it
+_PAUSED = select(turns.c.id).where(turns.c.agent == bindparam("agent"), _is_paused, turns.c.parent.is_(None))
 _u = tool_calls.c
 _GATED = (
     select(
