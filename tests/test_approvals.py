@@ -13,6 +13,8 @@ from tests.support.explained import explaining
 from tests.support.helpers import LOOKUP, column, eventually, execute, order_status, said, start_python, told
 from tests.support.modes import slow_on_postgres
 
+pytestmark = slow_on_postgres
+
 
 @pytest.fixture
 def build(build):
@@ -40,7 +42,6 @@ def pause(call, *arguments, **options):
     return raised.value
 
 
-@slow_on_postgres
 def test_a_turn_pauses_and_another_handle_approves_it(build, mode):
     agent = build([[ask(5), LOOKUP]], tools=[refund, order_status])
     paused = pause(mode, agent, "Refund me.", conversation_id="c", user_id="ada")
@@ -80,7 +81,6 @@ def test_calls_are_decided_one_by_one(build):
 
 
 @pytest.mark.parametrize("is_async", [False, True])
-@slow_on_postgres
 def test_a_predicate_decides_by_the_arguments(build, is_async):
     async def is_large(amount):
         return amount > 100
@@ -203,7 +203,6 @@ def clerk_reply(request):
     return last.results[0].text if last.results else ask(int(last.text), "call_0")
 
 
-@slow_on_postgres
 def test_a_sub_agents_call_pauses_its_caller(build, mode):
     clerk = build(clerk_reply, name="clerk", tools=[refund])
     agent = build([ToolCall("clerk", {"input_task": "5"}), "Done."]).can_call(clerk)

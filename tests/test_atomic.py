@@ -14,6 +14,8 @@ from tests.support.helpers import LOOKUP, column, eventually, execute, order_sta
 from tests.support.loopback import Fail, Say
 from tests.support.modes import slow_on_postgres
 
+pytestmark = slow_on_postgres
+
 
 @pytest.fixture
 def build(build):
@@ -48,7 +50,6 @@ class Sabotage(AgentHooks):
     ],
     ids=["model", "model after a tool", "steps", "hook"],
 )
-@slow_on_postgres
 def test_an_error_leaves_memory_as_it_was(build, mode, script, options, error, tools):
     agent = build(script, tools=[order_status], **options)
     with pytest.raises(error) as raised:
@@ -60,7 +61,6 @@ def test_an_error_leaves_memory_as_it_was(build, mode, script, options, error, t
 
 
 @pytest.mark.parametrize("ending", ["cut", "error", "broken"])
-@slow_on_postgres
 def test_a_cut_stream_fails_the_turn(openai_server, db, ending):
     openai_server.play(Say("Half an ans", ending=ending))
     agent = Agent("support", model=openai_server.model(), db=db, wait_timeout=0)
@@ -72,7 +72,6 @@ def test_a_cut_stream_fails_the_turn(openai_server, db, ending):
     assert_server_got_every_logged_request(agent, server=openai_server)
 
 
-@slow_on_postgres
 def test_a_retried_request_does_not_repeat_the_tool_before_it(openai_server, db):
     invoices = []
     openai_server.play(Say(calls=[("send_invoice", {})]), Fail(500), "Sent.")
@@ -193,7 +192,6 @@ def test_cancelling_at_every_await(build):
 
 @pytest.mark.parametrize("last", ["tool_call", "tool_result", "text"])
 @pytest.mark.parametrize("how", ["with", "drop", "async with"])
-@slow_on_postgres
 def test_an_abandoned_stream_is_rolled_back(build, how, last):
     agent = build([LOOKUP, "It has shipped."], tools=[order_status], wait_timeout=0)
 
@@ -214,7 +212,6 @@ def test_an_abandoned_stream_is_rolled_back(build, how, last):
     assert "Go." not in next_request(agent)
 
 
-@slow_on_postgres
 def test_an_async_stream_that_is_dropped_is_rolled_back(build):
     agent = build(["It has shipped.", "Fine."])
 
@@ -234,7 +231,6 @@ def test_a_stream_that_was_never_read_leaves_nothing(build):
     assert agent.agent.count() == 0
 
 
-@slow_on_postgres
 def test_a_call_is_committed_before_it_starts_and_its_result_before_the_next_request(build, db, mode):
     def logged(*_):
         return str(execute(db, "SELECT status FROM support_tools"))
@@ -288,7 +284,6 @@ def test_a_notice_is_given_once_however_its_turn_gets_to_the_end(build):
     assert sum("rolled back" in text for text in said(agent.model.requests[-1])) == 1
 
 
-@slow_on_postgres
 def test_a_tool_that_times_out_is_an_error_whatever_it_does_later(build, mode):
     released = threading.Event()
     agent = build(

@@ -226,6 +226,7 @@ def test_deletes_at_the_same_moment_leave_nothing_that_they_shared(build, db):
             thread.chat("Look.", attachments=[PHOTO])
         at_once(*(thread.delete for thread in threads))
         assert row_counts(db) == empty
+    for _ in range(5):
         threads[0].chat("Look.")
         at_once(threads[0].delete, threads[0].fork().delete, threads[0].fork().delete)
         assert row_counts(db) == empty

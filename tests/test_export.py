@@ -267,7 +267,7 @@ def test_a_file_saved_another_way_gives_the_same_thread(exported, tmp_path, resa
 def test_a_bad_line_is_named(exported, tmp_path, old, new, cause):
     (tmp_path / "bad.jsonl").write_bytes(exported.replace(old, new, 1).encode(errors="surrogateescape"))
     number = exported.count("\n", 0, exported.index(old)) + 1
-    agent = team(None)
+    agent = team(":memory:", reset=True)
     with pytest.raises(InvalidInput, match=f"line {number}: ") as raised:
         agent.conversation().import_("bad.jsonl")
     assert cause in str(raised.value)

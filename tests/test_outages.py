@@ -45,7 +45,12 @@ def booker(db, server):
 
 
 def assert_each_is_stored_once(db, agent, turn_ids):
-    assert sorted(turn for (turn,) in execute(db, "SELECT turn FROM bookings")) == sorted(turn_ids)
+    """A tool whose transaction was cut off has failed, and its model was told so."""
+    calls = agent.tools_table.collect()
+    booked = [call["turn_id"] for call in calls if call["status"] == "ok"]
+    assert sorted(turn for (turn,) in execute(db, "SELECT turn FROM bookings")) == sorted(booked)
+    assert sorted(calls["turn_id"]) == sorted(turn_ids)
+    assert set(calls["status"]) <= {"ok", "error"}
     assert sorted(column(agent.memory, "turn_id")) == sorted(turn_ids * 2)
     assert column(agent.agent, "status") == ["completed"] * len(turn_ids)
 
@@ -101,6 +106,18 @@ def test_a_turn_whose_start_was_lost_in_a_crash_cannot_go_on(build, db, line):
     with pytest.raises(LeaseLost):
         agent.tool_call("Hello", turn_id="t")
     assert agent.tool_call("Hello", turn_id="t") == "Hi."
+
+
+def test_a_connection_dropped_inside_a_tools_transaction_is_the_tools_error(build, db):
+    def cut_off(context: ToolContext):
+        book(context)
+        execute(db, f"SELECT pg_terminate_backend(pid, 5000) {CONNECTIONS}")
+
+    execute(db, "CREATE TABLE bookings (turn TEXT)")
+    agent = build([ToolCall("cut_off"), ToolCall("book"), "Done."], tools=[cut_off, book])
+    agent.run("Go.", turn_id="t")
+    assert column(agent.tools_table, "status") == ["error", "ok"]
+    assert execute(db, "SELECT turn FROM bookings") == [("t",)]
 
 
 def test_a_connection_dropped_during_a_model_call(build, db, mode):
@@ -175,6 +192,7 @@ def test_50_turns_through_pgbouncer_in_transaction_mode(cluster):
         with ThreadPoolExecutor(8) as pool:
             assert list(pool.map(take, keys)) == [f"re: {key}" for key in keys]
         assert_each_is_stored_once(direct, agent, keys)
+        assert set(column(agent.tools_table, "status")) == {"ok"}
         assert_server_got_every_logged_request(agent, server=server)
         assert agent.search("17")[0].turn_id == "17"
         assert sql("SELECT count(*) AS n FROM support_tools", db=db)["n"] == [50]

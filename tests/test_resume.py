@@ -11,6 +11,8 @@ from tests.support.explained import explaining
 from tests.support.helpers import LOOKUP, column, order_status, said, told
 from tests.support.modes import slow_on_postgres
 
+pytestmark = slow_on_postgres
+
 
 @pytest.fixture
 def build(build):
@@ -27,7 +29,6 @@ def fail(call, *arguments, **options):
         call(*arguments, turn_id="t", **options)
 
 
-@slow_on_postgres
 def test_a_completed_turn_gives_its_stored_result(build, mode):
     agent = build([LOOKUP, '{"status": "shipped"}'], tools=[order_status], output_cls=Order)
     first = mode(agent, "Where?", turn_id="t")
@@ -38,7 +39,6 @@ def test_a_completed_turn_gives_its_stored_result(build, mode):
     assert (len(agent.model.requests), agent.memory.count()) == (2, 2)
 
 
-@slow_on_postgres
 def test_an_unfinished_turn_goes_on_without_repeating_anything(build, mode):
     sent = []
     send = tool(lambda: sent.append(1), name="send")
@@ -66,7 +66,6 @@ def test_an_unfinished_turn_goes_on_without_repeating_anything(build, mode):
     ],
 )
 @pytest.mark.parametrize("line", ["Hi.", RuntimeError()], ids=["completed", "failed"])
-@slow_on_postgres
 def test_an_id_cannot_be_used_for_something_else(build, line, message, options, cause):
     agent = build([line], wait_timeout=0)
     agent.chat("Hello", turn_id="t") if line == "Hi." else fail(agent.chat, "Hello")

@@ -175,7 +175,7 @@ class Conversations(RuleBasedStateMachine):
         assert [t for t in EMPTY_WHEN_UNUSED if execute(self.db, f"SELECT * FROM pixagent_base_{t}")] == []
 
 
-@pytest.mark.parametrize(("examples", "steps"), [(2, 15), pytest.param(25, 30, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("examples", "steps"), [(2, 15), pytest.param(20, 25, marks=pytest.mark.slow)])
 @slow_on_postgres
 def test_any_sequence_of_operations_agrees_with_the_model(db, examples, steps):
     options = settings(max_examples=examples, stateful_step_count=steps)

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-# For a test that runs in every mode or has many cases. Its half on PostgreSQL then needs `-m slow`.
+# For tests that run in every mode or have many cases. Their half on PostgreSQL then needs `-m slow`.
 slow_on_postgres = pytest.mark.parametrize(
     "db", ["sqlite", pytest.param("postgres", marks=pytest.mark.slow)], indirect=True
 )
