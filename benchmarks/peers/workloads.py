@@ -9,9 +9,9 @@ from statistics import median
 from time import perf_counter
 
 from benchmarks.dialects import text_of
-from benchmarks.harness import require
+from benchmarks.harness import note, require
 from benchmarks.peers.contenders import TURNS_IN_WINDOW, Mode
-from benchmarks.peers.entrants import BARE, PIXELAGENT, Entrant, Process
+from benchmarks.peers.entrants import BARE, OURS, PIXELAGENT, Entrant, Process
 from benchmarks.server import Server
 from benchmarks.texts import passage, reply_to
 
@@ -106,7 +106,11 @@ class _Lane:
     def finish(self) -> Result:
         self.result.peak_memory = self.process.ask("peak_memory")
         taken, stored = sum(map(len, self.said.values())), self.process.ask("stored")
-        self._require(self.entrant is BARE or stored == taken, f"stored {stored} of {taken} turns")
+        if self.entrant is not BARE and stored != taken:
+            # A peer may lose a few writes to a locked database. That is told, and its time still counts.
+            complaint = f"stored {stored} of {taken} turns"
+            self._require(self.entrant is not OURS and 0.99 * taken < stored < taken, complaint)
+            note(f"{self.entrant.title} {complaint}.")
         return self.result
 
     def close(self) -> None:
