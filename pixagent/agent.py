@@ -219,10 +219,12 @@ class Agent(Calls):
 
     @property
     def model(self) -> Model:
+        """The model that answers, unless a fallback must."""
         return self._definition.model
 
     @property
     def tools(self) -> list[Tool[..., Any]]:
+        """Its tools, with those for sub-agents and handoffs."""
         return list(self._definition.toolset.tools.values())
 
     # Batches

@@ -44,14 +44,17 @@ class RunResult:
 
     @property
     def structured_data(self) -> list[Any]:
+        """`output` in a list, which is empty if the run had no `output_cls`."""
         return [] if self.output is None else [self.output]
 
     @property
     def final_agent(self) -> str:
+        """The name of the agent that answered."""
         return self.visited_agents[-1]
 
     @property
     def handoff_count(self) -> int:
+        """How often the turn changed hands."""
         return len(self.visited_agents) - 1
 
 

@@ -39,6 +39,7 @@ class Media:
 
     @property
     def label(self) -> str:
+        """Its name and type, as a marker gives them."""
         return f"{self.name} ({self.mime_type})" if self.name else self.mime_type
 
 
@@ -104,6 +105,7 @@ class Usage:
 
     @property
     def total_tokens(self) -> int:
+        """Input and output together."""
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":

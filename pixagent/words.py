@@ -20,7 +20,7 @@ _UNSPACED = (
     "\u3400-\u9fff\U00020000-\U0003ffff\uac00-\ud7a3"
 )
 _INDIC = "\u0900-\u0963\u0966-\u0dff"  # their vowel signs are not letters to `\w`
-_RUNS = re.compile(f"([{_UNSPACED}]+)|((?:[^\\W_{_UNSPACED}]|[{_INDIC}])+)")
+_RUNS = f"([{_UNSPACED}]+)|((?:[^\\W_{_UNSPACED}]|[{_INDIC}])+)"  # slow to compile, so that waits for its use
 _COMMON = """
     a about after all also am an and any are as at be because been before being both but by can could d did do
     does doing during each for from had has have having he her here hers him his how i if in into is it its
@@ -53,7 +53,7 @@ def _words(text: str) -> list[str]:
         return text.lower().translate(_ASCII_GAPS).split()
     folded = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold()).translate(_WHOLE_LETTERS)
     words: list[str] = []
-    for unspaced, word in _RUNS.findall(unicodedata.normalize("NFC", folded)):
+    for unspaced, word in re.findall(_RUNS, unicodedata.normalize("NFC", folded)):
         words += [word] if word else [*map(str.__add__, unspaced, unspaced[1:]), *unspaced]
     return words
 

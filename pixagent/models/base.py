@@ -32,6 +32,7 @@ class Model(ABC):
         """Send one request."""
 
     async def a_complete(self, request: Request) -> Reply:
+        """`complete`, on a thread unless the model has an async way."""
         return await in_thread(lambda: self.complete(request))
 
     def stream(self, request: Request) -> Generator[Delta | Reply, None, None]:
@@ -43,6 +44,7 @@ class Model(ABC):
         yield reply
 
     def a_stream(self, request: Request) -> AsyncGenerator[Delta | Reply, None]:
+        """`stream`, on a thread unless the model has an async way."""
         return iterate_in_thread(self.stream(request))
 
     def prepare(self) -> None:  # noqa: B027

@@ -31,6 +31,7 @@ class Price:
             raise InvalidInput(f"Each price must be an int or float of 0 or more; got {self}.")
 
     def of(self, usage: Usage) -> float:
+        """What these tokens cost, in US dollars."""
         fresh = usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens
         return (
             fresh * self.input

@@ -1,5 +1,8 @@
 """Which failed requests are worth sending again, and after how long."""
 
+import time
+from collections.abc import Callable
+
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, wait_exponential_jitter
 
 from pixagent.errors import ProviderError
@@ -8,13 +11,17 @@ LONGEST_WAIT = 60
 _backoff = wait_exponential_jitter(initial=0.5, max=8, jitter=0.25)
 
 
-def retrying(max_retries: int) -> Retrying:
-    """For a blocking request outside a turn: `retrying(4)(send, body)`."""
-    attempts = stop_after_attempt(max_retries + 1)
-    return Retrying(stop=attempts, wait=pause, retry=retry_if_exception(may_pass), reraise=True)
+def retrying(
+    max_retries: int,
+    sleep: Callable[[float], None] | None = None,
+    is_too_late: Callable[[], bool] = lambda: False,
+) -> Retrying:
+    """The one policy: `retrying(4)(send, body)`. A caller that may not block gives its own `sleep`."""
+    worth_it = retry_if_exception(lambda error: _may_pass(error) and not is_too_late())
+    return Retrying(sleep or time.sleep, stop_after_attempt(max_retries + 1), _pause, worth_it, reraise=True)
 
 
-def may_pass(error: BaseException) -> bool:
+def _may_pass(error: BaseException) -> bool:
     return (
         isinstance(error, ProviderError)
         and error.kind in ("unavailable", "malformed")
@@ -22,6 +29,6 @@ def may_pass(error: BaseException) -> bool:
     )
 
 
-def pause(state: RetryCallState) -> float:
+def _pause(state: RetryCallState) -> float:
     asked = getattr(state.outcome and state.outcome.exception(), "retry_after", None)
     return _backoff(state) if asked is None else max(float(asked), 0)

@@ -7,14 +7,12 @@ import re
 import time
 from dataclasses import replace
 
-from tenacity import Retrying, retry_if_exception, stop_after_attempt
-
 from pixagent.errors import FailureKind, PixagentError, ProviderError
 from pixagent.messages import Message, Part, Reasoning, Reply, Request, Text, ToolCall
 from pixagent.models import Model
 from pixagent.models.base import checked_reply
 from pixagent.models.repair import without
-from pixagent.models.retrying import may_pass, pause
+from pixagent.models.retrying import retrying
 from pixagent.redaction import scrub_error
 from pixagent.runtime.effects import Complete, Flow, Relay, Sleep
 from pixagent.runtime.requests import Question, feature_at_fault, prepare
@@ -74,9 +72,7 @@ def _with_retries(turn: Turn, question: Question, model: Model) -> Flow[ModelCal
     except ProviderError as error:
         first_error = error
     pauses: list[float] = []
-    attempts = stop_after_attempt(turn.actor.settings.max_retries + 1)
-    worth_it = retry_if_exception(lambda error: may_pass(error) and not _reached_caller(turn))
-    for attempt in Retrying(pauses.append, attempts, pause, worth_it, reraise=True):
+    for attempt in retrying(turn.actor.settings.max_retries, pauses.append, lambda: _reached_caller(turn)):
         if pauses:
             yield from turn.save()
             yield from Sleep(pauses.pop())

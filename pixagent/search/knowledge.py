@@ -102,6 +102,7 @@ class Knowledge:
         return ingest.report
 
     async def a_add(self, *items: Item | Iterable[Item], **options: Unpack[AddOptions]) -> Report:
+        """`add`, for async code."""
         return await in_thread(lambda: self.add(*items, **options))
 
     def search(self, query: str, k: int = 5) -> Hits[Passage]:
@@ -110,6 +111,7 @@ class Knowledge:
         return Hits(replace(passage, score=score) for passage, score in found)
 
     async def a_search(self, query: str, k: int = 5) -> Hits[Passage]:
+        """`search`, for async code."""
         return await in_thread(lambda: self.search(query, k))
 
     def original(self, source: str) -> Media:
@@ -120,6 +122,7 @@ class Knowledge:
         return Media(*found, name=PurePosixPath(source).name)
 
     def sources(self) -> list[str]:
+        """The name of each document."""
         return sorted(self._database.read(self._documents.sources))
 
     def remove(self, *sources: Item) -> list[str]:

@@ -8,7 +8,6 @@ from functools import partial
 from inspect import Parameter
 from typing import Annotated, Any
 
-import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
@@ -100,6 +99,8 @@ def problems_in(error: ValidationError) -> str:
 
 def _read(docstring: str) -> tuple[str, dict[str, str | None]]:
     """A description and a note for each parameter. A text with no such notes is all description."""
+    import docstring_parser
+
     parsed = docstring_parser.parse(docstring) if docstring else docstring_parser.Docstring()
     notes = {param.arg_name: param.description for param in parsed.params}
     return ((parsed.description or "") if notes else docstring).strip(), notes

@@ -109,9 +109,11 @@ class Tool(Generic[P, R]):
         return self._signature.validate(arguments)
 
     def bind(self, values: Json, context: ToolContext) -> Callable[[], Any]:
+        """The call with validated arguments, ready to be made."""
         return self._signature.bind(self.function, values, context)
 
     def needs_approval(self, values: Json) -> bool:
+        """Whether a call with these validated arguments must wait for a decision."""
         if not callable(self.approval):
             return self.approval
         parameters = inspect.signature(self.approval).parameters

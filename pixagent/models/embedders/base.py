@@ -4,11 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from tenacity import Retrying, retry_if_exception, stop_after_attempt
-
 from pixagent.errors import InvalidInput, PixagentError, ProviderError
 from pixagent.messages import Json
-from pixagent.models.retrying import may_pass, pause
+from pixagent.models.retrying import retrying
 from pixagent.redaction import scrub_error
 from pixagent.values import checked_text
 
@@ -88,14 +86,8 @@ class Embedder(ABC):
 
     def _fitted(self, batch: list[str], is_query: bool) -> list[Vectors]:
         """Embed a batch, halving it, and then its one text, for as long as it is too large."""
-        retrying = Retrying(
-            stop=stop_after_attempt(self.max_retries + 1),
-            wait=pause,
-            retry=retry_if_exception(may_pass),
-            reraise=True,
-        )
         try:
-            return [self._unit_rows(retrying(self._attempt, batch, is_query), len(batch))]
+            return [self._unit_rows(retrying(self.max_retries)(self._attempt, batch, is_query), len(batch))]
         except ProviderError as error:
             if error.kind != "overflow" or (len(batch) == 1 and len(batch[0]) <= _SHORTEST_CUT):
                 raise
