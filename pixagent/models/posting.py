@@ -65,10 +65,11 @@ class PostingModel(WireModel):
             if not _is_plain(stream.response):
                 yield from stream
                 return
-            events, source = Events(), stream.response.iter_bytes()
-            while not events.is_done and (received := next(source, None)):
+            events, response = Events(), stream.response
+            source = iter(response.stream) if _is_raw(response) else response.iter_bytes()
+            while not events.is_done and (received := next(source, None)) is not None:
                 yield from events.feed(received)
-            if _will_end(stream.response):
+            if _will_end(response):
                 with suppress(Exception):
                     next(source, None)
 
@@ -130,12 +131,13 @@ class PostingModel(WireModel):
                 async for event in stream:
                     yield event
                 return
-            events = Events()
-            async with aclosing(stream.response.aiter_bytes()) as source:
-                while not events.is_done and (received := await anext(source, None)):
+            events, response = Events(), stream.response
+            pieces = aiter(response.stream) if _is_raw(response) else response.aiter_bytes()
+            async with aclosing(pieces) as source:
+                while not events.is_done and (received := await anext(source, None)) is not None:
                     for event in events.feed(received):
                         yield event
-                if _will_end(stream.response):
+                if _will_end(response):
                     with suppress(Exception):
                         await anext(source, None)
 
@@ -158,6 +160,11 @@ class PostingModel(WireModel):
 def _will_end(response: Any) -> bool:
     """Whether one more read after `[DONE]` meets the end of the body, which keeps the connection in use."""
     return "transfer-encoding" in response.headers or "content-length" in response.headers
+
+
+def _is_raw(response: Any) -> bool:
+    """Whether a body can be read as it comes, past the two layers that would decode it."""
+    return "content-encoding" not in response.headers and not response.is_stream_consumed
 
 
 def _is_plain(response: Any) -> bool:
