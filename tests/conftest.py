@@ -1,4 +1,5 @@
 import os
+import zlib
 from pathlib import Path
 
 import pytest
@@ -23,13 +24,16 @@ settings.load_profile("seeded")
 _PROVIDER_VARIABLES = ("OPENAI_", "AZURE_", "ANTHROPIC_", "AWS_", "GOOGLE_", "GEMINI_", "OLLAMA_")
 
 
+_QUICK_IN_FULL = ("test_chat", "test_tables", "test_upgrade")
+
+
 def pytest_itemcollected(item):
-    """A `sampled` test runs in two of its eight pairs of database and mode. The other six are slow."""
+    """Most files are quick on SQLite only, and each of their tests in one calling mode. The rest is slow."""
     given = getattr(getattr(item, "callspec", None), "params", {})
-    if item.get_closest_marker("sampled") and {"db", "mode"} <= given.keys():
-        modes = ("run", "a_stream") if len(item.originalname) % 2 else ("a_run", "stream")
-        if (given["db"], given["mode"]) not in zip(("sqlite", "postgres"), modes, strict=True):
-            item.add_marker(pytest.mark.slow)
+    mode = list(MODES)[zlib.crc32(item.originalname.encode()) % len(MODES)]
+    is_sampled = given.get("db", "sqlite") == "sqlite" and given.get("mode") not in MODES.keys() - {mode}
+    if not is_sampled and item.path.stem not in _QUICK_IN_FULL and not item.get_closest_marker("live"):
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)

@@ -11,9 +11,6 @@ import pytest
 from pixagent import Agent, ApprovalRequired, InvalidInput, ProviderError, ToolCall, tool
 from tests.support.explained import explaining
 from tests.support.helpers import LOOKUP, column, eventually, execute, order_status, said, start_python, told
-from tests.support.modes import slow_on_postgres
-
-pytestmark = slow_on_postgres
 
 
 @pytest.fixture

@@ -12,9 +12,6 @@ from pixagent import Agent, AgentHooks, MaxStepsExceeded, ProviderError, ToolCal
 from tests.support.explained import assert_server_got_every_logged_request, explaining
 from tests.support.helpers import LOOKUP, column, eventually, execute, order_status, said, start_python
 from tests.support.loopback import Fail, Say
-from tests.support.modes import slow_on_postgres
-
-pytestmark = slow_on_postgres
 
 
 @pytest.fixture

@@ -87,6 +87,7 @@ def test_recall_never_shows_a_rolled_back_rewound_or_deleted_turn(build, db):
 
 @pytest.mark.parametrize("compact", [False, True])
 @pytest.mark.parametrize("limit", [2_000, 8_000])
+@pytest.mark.slow
 def test_nine_in_ten_requests_extend_the_one_before(compact, limit):
     model = MockModel(lambda request: "Summary." if wants_summary(request) else "word " * 40)
     agent = Agent("a", model=model, max_context_tokens=limit, compact=compact)

@@ -179,6 +179,7 @@ def test_and_so_do_the_details_that_alembic_does_not_compare():
     assert {name: migrated.get(name) for name in declared} == declared
 
 
+@pytest.mark.slow
 def test_a_current_database_needs_no_heavy_import(db):
     talk(db)
     code = """

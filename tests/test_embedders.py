@@ -77,6 +77,7 @@ def test_an_embedder_is_rebuilt_without_its_key(server):
     assert embedder.name not in [other.name for other in others]
 
 
+@pytest.mark.slow
 def test_only_the_configured_provider_is_called_after_reopening(db, monkeypatch):
     with GeminiEmbeddings() as gemini, OpenAIEmbeddings() as openai:
         for name, value in (gemini.environment() | openai.environment()).items():

@@ -27,7 +27,6 @@ from pixagent.runtime import delegation
 from pixagent.store import schema
 from tests.support.explained import rebuilt
 from tests.support.helpers import column, dump, execute, said
-from tests.support.modes import slow_on_postgres
 from tests.support.scenes import task
 
 PHOTO = Media("image/png", b"a shared photo")
@@ -96,7 +95,6 @@ def files():
 
 
 @pytest.mark.parametrize("how", ["delete", "forget", "prune"])
-@slow_on_postgres
 def test_erasing_leaves_the_tables_as_if_the_thread_had_never_been(db, how):
     agent = team(db, n_latest_messages=4, compact=True)
     doomed, between = fill(agent, "quokka"), datetime.now(UTC)
@@ -186,7 +184,6 @@ def test_prune_spares_recent_and_running_threads(build):
 
 
 @pytest.mark.parametrize("moment", ["model", "tool", "sub-agent", "start of a sub-agent"])
-@slow_on_postgres
 def test_a_turn_that_is_running_cannot_bring_its_text_back(build, db, monkeypatch, moment):
     def at(now, value):
         if now == moment:

@@ -27,7 +27,6 @@ from pixagent.messages import Reasoning
 from pixagent.store import archive, schema
 from tests.support.explained import rebuilt
 from tests.support.helpers import LOOKUP, column, dump, order_status, said
-from tests.support.modes import slow_on_postgres
 
 PHOTO = Media("image/png", b"\x89PNG\0\xff photo", name="box.png")
 VIEWS = ("memory", "turns", "tools", "model_calls", "conversations")
@@ -144,7 +143,6 @@ def test_a_copy_beside_its_original_gets_new_ids_and_no_second_approval(db):
     assert sql("SELECT count(*) AS n FROM clerk_agent", db=db)["n"] == [1]
 
 
-@slow_on_postgres
 def test_summaries_and_what_was_recalled_go_with_a_copy(build, db):
     agent = build(lambda request: f"word{len(said(request))}", n_latest_messages=4, compact=True, recall=2)
     for number in range(7):

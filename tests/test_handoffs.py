@@ -14,8 +14,6 @@ from tests.support.helpers import LOOKUP, column, order_status, said, told
 from tests.support.modes import a_events, events
 from tests.support.scenes import REFUND, query, refunder, rows, task, transfer
 
-pytestmark = pytest.mark.sampled
-
 
 def test_the_specialist_sees_the_thread_and_finishes_the_turn(build, db, mode):
     billing = build([LOOKUP, "Paid."], "billing", system_prompt="You bill.", tools=[order_status])

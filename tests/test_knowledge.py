@@ -17,8 +17,6 @@ from tests.support.embedding_servers import by_words
 from tests.support.helpers import dump, start_python, told
 from tests.support.loopback import Fail
 
-pytestmark = pytest.mark.sampled
-
 
 class Counting:
     """An embedder that keeps what it was asked."""

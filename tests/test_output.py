@@ -15,8 +15,6 @@ from pydantic import BaseModel, Field
 from pixagent import Agent, InvalidInput, InvalidOutput, MockModel, ProviderError, ToolCall, tool
 from tests.support.helpers import LOOKUP, column, order_status, said
 
-pytestmark = pytest.mark.sampled
-
 
 class Order(BaseModel):
     order_id: str

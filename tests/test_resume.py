@@ -9,9 +9,6 @@ import pytest
 from pixagent import Agent, InvalidInput, Media, NotFound, ProviderError, ToolCall, ToolContext, tool
 from tests.support.explained import explaining
 from tests.support.helpers import LOOKUP, column, order_status, said, told
-from tests.support.modes import slow_on_postgres
-
-pytestmark = slow_on_postgres
 
 
 @pytest.fixture

@@ -226,6 +226,7 @@ def test_a_turn_never_waits_for_its_embedder_and_work_is_batched(build, db):
     eventually(lambda: ["Oolong.", "Fine."] in batches)  # with no search to ask for it
 
 
+@pytest.mark.slow
 def test_what_a_killed_process_left_unembedded_is_caught_up(build, db):
     agent = build(embedder=FunctionEmbedder(by_topic, name="topics"))
     fill(agent, ["A sedan."])
@@ -240,6 +241,7 @@ def test_what_a_killed_process_left_unembedded_is_caught_up(build, db):
     assert found(agent, "dog")[0] == "A puppy."
 
 
+@pytest.mark.slow
 def test_two_embedders_are_never_mixed(build, db):
     fill(build(), ["A puppy.", "A sedan."])
     for embedder in (at_random, by_topic, at_random):

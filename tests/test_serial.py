@@ -15,7 +15,6 @@ from pixagent.runtime import streams
 from pixagent.store import holders, leases
 from tests.support.explained import assert_server_got_every_logged_request
 from tests.support.helpers import column, eventually, execute, said
-from tests.support.modes import slow_on_postgres
 from tests.support.openai_servers import ChatServer
 from tests.support.processes import exit_code, forked, forking, needs_fork, note, noted
 from tests.support.scenes import task
@@ -62,7 +61,6 @@ def in_tasks(agent, work):
         pytest.param(in_tasks, 8, 50, marks=pytest.mark.slow),
     ],
 )
-@slow_on_postgres
 def test_racing_turns_are_whole_and_each_saw_all_before_it(db, race, workers, turns):
     work = [messages_of(worker, turns) for worker in range(workers)]
     with ChatServer() as server:
@@ -159,7 +157,6 @@ def test_other_conversations_and_readers_do_not_wait(build):
 
 
 @pytest.mark.parametrize("caller", ["tool", "async tool", "hook", "sub-agent's tool"])
-@slow_on_postgres
 def test_calling_back_into_the_conversation_is_an_error_and_no_deadlock(build, caller):
     def back():
         with pytest.raises(ConversationBusy, match="called back"):

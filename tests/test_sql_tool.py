@@ -10,8 +10,6 @@ from pixagent import InvalidInput, NotFound, ToolCall, ToolError
 from pixagent.search.sql_tool import sql_tool
 from tests.support.helpers import execute, told
 
-pytestmark = pytest.mark.sampled
-
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)"
 
 

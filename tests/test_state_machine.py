@@ -16,7 +16,6 @@ from hypothesis.stateful import (
 
 from pixagent import Agent, InvalidInput, MockModel, NotFound, ProviderError, SchemaConflict, WrongUser, sql
 from tests.support.helpers import column, dump, execute, said
-from tests.support.modes import slow_on_postgres
 
 NAMES = st.sampled_from("abcd")
 USERS = st.sampled_from(["ada", "bob"])
@@ -176,7 +175,6 @@ class Conversations(RuleBasedStateMachine):
 
 
 @pytest.mark.parametrize(("examples", "steps"), [(2, 15), pytest.param(20, 25, marks=pytest.mark.slow)])
-@slow_on_postgres
 def test_any_sequence_of_operations_agrees_with_the_model(db, examples, steps):
     options = settings(max_examples=examples, stateful_step_count=steps)
     run_state_machine_as_test(lambda: Conversations(db), settings=options)

@@ -20,8 +20,6 @@ from tests.support.helpers import LOOKUP, column, order_status, said, told
 from tests.support.modes import a_events, events
 from tests.support.scenes import REFUND, query, refunder, rows, transfer
 
-pytestmark = pytest.mark.sampled
-
 CALLS = "SELECT step, purpose, reply FROM pixagent_model_calls WHERE error IS NULL ORDER BY seq"
 APPROVED = '{"approved": true, "feedback": ""}'
 

@@ -19,8 +19,6 @@ from pixagent import (
 from tests.support.helpers import LOOKUP, column, order_status, said, told
 from tests.support.scenes import PRICE, REFUND, query, refunder, rows, task
 
-pytestmark = pytest.mark.sampled
-
 
 class Finding(BaseModel):
     late: bool

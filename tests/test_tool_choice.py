@@ -10,8 +10,6 @@ from tests.support.helpers import LOOKUP, column, order_status, said, told
 from tests.support.modes import a_run, a_stream
 from tests.support.scenes import REFUND, refunder, rows
 
-pytestmark = pytest.mark.sampled
-
 FINISH = ToolCall("finish", {"summary": "All done."})
 
 

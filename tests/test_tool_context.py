@@ -11,7 +11,6 @@ from sqlalchemy.orm import Session
 from pixagent import InvalidInput, ToolCall, ToolContext, tool
 from tests.support.explained import explaining
 from tests.support.helpers import column, eventually, execute, told
-from tests.support.modes import slow_on_postgres
 
 BOOK = ToolCall("book")
 
@@ -32,7 +31,6 @@ def take(context, seat):
     return connection
 
 
-@slow_on_postgres
 def test_the_context_is_hidden_from_the_model_and_names_the_call(build, mode):
     seen = []
 
@@ -52,7 +50,6 @@ def test_the_context_is_hidden_from_the_model_and_names_the_call(build, mode):
     assert len({context.idempotency_key for context in seen}) == len(seen)
 
 
-@slow_on_postgres
 def test_writes_commit_with_the_log_row_and_outlive_a_failed_turn(build, db, mode):
     def book(context: ToolContext):
         take(context, 1)
@@ -90,7 +87,6 @@ def test_a_block_that_raises_undoes_only_itself(build, db):
 
 
 @pytest.mark.parametrize("ending", ["commit", "rollback", "close"])
-@slow_on_postgres
 def test_a_tool_cannot_end_its_transaction(build, db, ending):
     def book(context: ToolContext):
         getattr(take(context, 1), ending)()

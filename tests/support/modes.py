@@ -2,13 +2,6 @@
 
 import asyncio
 
-import pytest
-
-# For tests that run in every mode or have many cases. Their half on PostgreSQL then needs `-m slow`.
-slow_on_postgres = pytest.mark.parametrize(
-    "db", ["sqlite", pytest.param("postgres", marks=pytest.mark.slow)], indirect=True
-)
-
 
 def run(agent, task, **options):
     return agent.run(task, **options)
