@@ -1,4 +1,7 @@
-"""PostgreSQL through psycopg 3. Nothing outlives a transaction, so a pooler may sit in between."""
+"""PostgreSQL through psycopg 3. Nothing outlives a transaction, so a pooler may sit in between.
+
+No statement is prepared, even without one: a plan made while a table was small would go on scanning it.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
