@@ -4,7 +4,7 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import count
 from pathlib import Path
 from time import sleep
@@ -103,7 +103,10 @@ def _server_counters(site: Site, db: str) -> dict[str, float]:
         db, f"SELECT {', '.join(_COUNTERS.values())} FROM pg_stat_database WHERE datname = current_database()"
     )
     server = psutil.Process(site.postmaster)
-    seconds = sum(sum(process.cpu_times()[:4]) for process in (server, *server.children()))
+    seconds = 0.0
+    for process in (*server.children(), server):
+        with suppress(psutil.NoSuchProcess):  # its time has passed to the server's own count of children
+            seconds += sum(process.cpu_times()[:4])
     return dict(zip(_COUNTERS, map(float, row), strict=True)) | {"server CPU (ms)": 1000 * seconds}
 
 
