@@ -46,6 +46,8 @@ def _seed(agent: Agent) -> None:
 
 def _copy_rows(connection: Connection, copies: range, is_postgres: bool) -> None:
     def moved(column: Column, copy: int) -> object:
+        if column is schema.turns.c.key:  # ids grow with time, as those that pixagent makes do
+            return f"z{copy:06}." + column
         if column.name in ("key", "user_id"):
             return column + f".{copy}"
         owners = {key.column.table for key in column.foreign_keys}
