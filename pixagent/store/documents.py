@@ -18,6 +18,7 @@ from pixagent.store import index
 from pixagent.store.columns import among
 from pixagent.store.dialect import Dialect
 from pixagent.store.index import Corpus, Range, Scope
+from pixagent.store.rows import ByName
 from pixagent.store.schema import chunks, collections, documents
 from pixagent.store.transaction import Row, Transaction
 
@@ -66,7 +67,7 @@ class Document(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Passage:
+class Passage(ByName):
     """A chunk that a search found. Pages and rows count from 1.
 
     `mime_type` is set if the content is a description of an image, a recording or a video.
@@ -80,11 +81,6 @@ class Passage:
     heading: str | None
     mime_type: str | None
     score: float = 0
-
-    def __getitem__(self, name: str) -> object:
-        if name not in self.__dataclass_fields__:
-            raise KeyError(name)
-        return getattr(self, name)
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,7 @@ from pixagent.store.columns import among, listed
 from pixagent.store.history import SHOWN_OUTPUT
 from pixagent.store.index import LAST_IN_LINE, LINE_BITS, MESSAGES, TOOL_RESULTS, Corpus, Range, Scope, key_of
 from pixagent.store.records import TurnRecord
+from pixagent.store.rows import ByName
 from pixagent.store.schema import conversations, spans, tool_calls, turns
 from pixagent.store.transaction import Row, Transaction
 from pixagent.values import as_text, checked_id
@@ -96,7 +97,7 @@ _OWNER = select(_t.agent, _c.user_id).join_from(turns, conversations).where(_t.i
 
 
 @dataclass(frozen=True, slots=True)
-class Hit:
+class Hit(ByName):
     """A message that a search found, or with the role "tool" a turn's tool results.
 
     Scores order the hits of one search, and mean nothing beside another's. `hit["content"]` works too.
@@ -110,11 +111,6 @@ class Hit:
     seq: int
     timestamp: datetime
     score: float = 0
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in self.__dataclass_fields__:
-            raise KeyError(name)
-        return getattr(self, name)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,7 @@
 """The result of a query."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, ClassVar, overload
 
 from pixagent.errors import MissingExtra
 from pixagent.store.cells import brief, one_line, text_of
@@ -11,6 +11,18 @@ if TYPE_CHECKING:
 
 SHOWN_ROWS = 50
 _SHOWN_CHARACTERS = 80
+
+
+class ByName:
+    """Lets a dataclass be read as a row is: `hit["content"]`."""
+
+    __slots__ = ()
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.__dataclass_fields__:
+            raise KeyError(name)
+        return getattr(self, name)
 
 
 class Rows(Sequence[dict[str, Any]]):

@@ -5,23 +5,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple, NoReturn, Self
 
-from sqlalchemy import Connection, NestedTransaction, bindparam, select
+from sqlalchemy import Connection, NestedTransaction
 from sqlalchemy.exc import SQLAlchemyError
 
 from pixagent.errors import InvalidInput, StoreError
 from pixagent.store import leases, turns
 from pixagent.store.database import Database
 from pixagent.store.records import ToolRun
-from pixagent.store.schema import tool_calls
 from pixagent.store.transaction import Transaction
-
-_SUCCEEDED = select(tool_calls.c.part).where(
-    tool_calls.c.turn == bindparam("of"),
-    tool_calls.c.model_call == bindparam("call"),
-    tool_calls.c.part == bindparam("index"),
-    tool_calls.c.attempt == bindparam("by"),
-    tool_calls.c.status == "ok",
-)
 
 
 class _Loan(NamedTuple):
@@ -74,8 +65,7 @@ class ToolTransaction:
             raise StoreError(f"The tool's transaction did not commit: {error}") from error
 
     def was_committed(self, run: ToolRun) -> bool:
-        place = {"of": self._turn, "call": run.model_call, "index": run.part, "by": run.attempt}
-        return bool(self._database.read(lambda tx: tx.all(_SUCCEEDED, **place)))
+        return self._database.read(lambda tx: turns.has_succeeded(tx, self._turn, run))
 
     @contextmanager
     def _borrow(self) -> Iterator[_Loan]:

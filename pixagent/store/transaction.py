@@ -77,7 +77,7 @@ class Transaction:
         values = compiled.constants | params
         for name, encode in compiled.encoders:
             if values[name] is not None:
-                values[name] = encode(values[name], compiled.compiler)
+                values[name] = encode(values[name], self.dialect.compiler)
         self.cursor.execute(compiled.sql, values)
         return compiled
 
@@ -86,7 +86,6 @@ class _Compiled:
     def __init__(self, statement: Any, compiler: Compiler, names: list[str]) -> None:
         compiled = statement.compile(dialect=compiler, column_keys=names)
         binds = {name: bind for bind, name in compiled.bind_names.items()}
-        self.compiler = compiler
         self.sql = str(compiled)
         self.constants = {name: bind.effective_value for name, bind in binds.items() if not bind.required}
         self.encoders = [

@@ -40,14 +40,16 @@ _COMPLETE = UPDATE_TURN.values(
 _IS_MINE = select(turns.c.id).where(
     turns.c.id == bindparam("turn"), turns.c.attempt == bindparam("by"), turns.c.status == bindparam("status")
 )
+_this_attempt = (
+    tool_calls.c.turn == bindparam("of"),
+    tool_calls.c.model_call == bindparam("call"),
+    tool_calls.c.part == bindparam("index"),
+    tool_calls.c.attempt == bindparam("by"),
+)
+_SUCCEEDED = select(tool_calls.c.part).where(*_this_attempt, tool_calls.c.status == "ok")
 _SETTLE = (
     update(tool_calls)
-    .where(
-        tool_calls.c.turn == bindparam("of"),
-        tool_calls.c.model_call == bindparam("call"),
-        tool_calls.c.part == bindparam("index"),
-        tool_calls.c.attempt == bindparam("by"),
-    )
+    .where(*_this_attempt)
     .values(told=func.coalesce(tool_calls.c.told, bindparam("telling", type_=JsonText)))
 )
 _SETTLE_IN_TIME = _SETTLE.where(tool_calls.c.status == "running")
@@ -182,13 +184,16 @@ def settle(tx: Transaction, turn: int, run: ToolRun, *, even_late: bool) -> bool
     was told in the meantime stays on record.
     """
     bodies: Bodies = {}
-    params: dict[str, Any] = {"of": turn, "call": run.model_call, "index": run.part, "by": run.attempt}
-    outcome = run.outcome(bodies)
+    params, outcome = _attempt_of(turn, run), run.outcome(bodies)
     told = outcome.pop("told")
     if not tx.run(_SETTLE_EVEN_LATE if even_late else _SETTLE_IN_TIME, **params, **outcome, telling=told):
         return False
     contents.save(tx, bodies, turn)
     return True
+
+
+def has_succeeded(tx: Transaction, turn: int, run: ToolRun) -> bool:
+    return bool(tx.all(_SUCCEEDED, **_attempt_of(turn, run)))
 
 
 def commit(
@@ -284,6 +289,10 @@ def find(tx: Transaction, agent: int, turn_id: str) -> Row:
 
 def load(tx: Transaction, agent: int, turn_id: str) -> Stored:
     return _stored(tx, find(tx, agent, turn_id))
+
+
+def _attempt_of(turn: int, run: ToolRun) -> dict[str, Any]:
+    return {"of": turn, "call": run.model_call, "index": run.part, "by": run.attempt}
 
 
 def _stored(tx: Transaction, row: Row) -> Stored:
